@@ -1,0 +1,65 @@
+"""What the `cpu` and `cuda` backends share: loading a compiled module and describing a call to it.
+
+The modules know nothing of torch. They take the tuples that csrc/binding.h unpacks.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from informer_fast.kernels import sampler
+from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
+
+_DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+
+
+def load(name: str) -> ModuleType:
+    """The compiled module `name`; the build leaves `<name>.skipped` where it could not make one."""
+    try:
+        return import_module(f"{__package__}.{name}")
+    except ImportError as error:
+        note = Path(__file__).with_name(f"{name}.skipped")
+        reason = note.read_text(encoding="utf-8").strip() if note.exists() else error
+        raise UnsupportedError(f"its compiled module is not available: {reason}") from error
+
+
+def settings(plan: Plan) -> tuple[Any, ...]:
+    if plan.dtype not in _DTYPE_CODES:
+        raise UnsupportedError(f"it has no {plan.dtype} kernel")
+    return (
+        _DTYPE_CODES[plan.dtype],
+        plan.batch,
+        plan.heads,
+        (plan.q_len, plan.k_len, plan.n_top, plan.n_sample),
+        plan.qk_dim,
+        plan.v_dim,
+        plan.per_query,
+        plan.scale,
+        plan.masked,
+        plan.mean_fill,
+        sampler.drop_threshold(plan.dropout_p),
+        sampler.keep_scale(plan.dropout_p),
+    )
+
+
+def operands(inputs: Inputs, outputs: Outputs) -> tuple[Any, ...]:
+    q, k, v, seed, index, extents = inputs
+    out, selected, lse = outputs
+    return (
+        (q.data_ptr(), q.stride()),
+        (k.data_ptr(), k.stride()),
+        (v.data_ptr(), v.stride()),
+        (out.data_ptr(), out.stride()),
+        selected.data_ptr(),
+        lse.data_ptr(),
+        (seed, 0) if isinstance(seed, int) else (0, seed.data_ptr()),
+        0 if index is None else index.data_ptr(),
+        0 if extents is None else extents.data_ptr(),
+    )
+
+
+def gradients(grads: Gradients) -> list[tuple[int, tuple[int, ...]]]:
+    return [(grad.data_ptr(), grad.stride()) for grad in grads]

@@ -1,0 +1,110 @@
+"""The operator as registered ops, which `torch.compile`, `torch.export` and tracing record."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels import arguments, dispatch
+from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.problem import Inputs, Outputs
+
+# The seed is `seed_tensor` when there is one, and `seed` otherwise. `Options` follow, in order.
+_SHARED = (
+    "Tensor? extents, Tensor? seed_tensor, SymInt seed, int factor, float? scale, bool masked, "
+    "str masked_fill, SymInt? n_top, float dropout_p, str backend"
+)
+_FORWARD = f"(Tensor q, Tensor k, Tensor v, Tensor? sample_index, {_SHARED})"
+_BACKWARD = (
+    "(Tensor grad_out, Tensor out, Tensor selected, Tensor lse, Tensor q, Tensor k, Tensor v, "
+    f"{_SHARED})"
+)
+_RESULTS = " -> (Tensor, Tensor, Tensor)"
+
+
+def _checked(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    index: Tensor | None,
+    extents: Tensor | None,
+    seed_tensor: Tensor | None,
+    seed: int,
+    *options: Any,
+) -> tuple[dispatch.Prepared, Inputs]:
+    """Anyone can call a registered op, so nothing that reaches a kernel is taken on trust."""
+    prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
+    plan = prepared.plan
+    if index is not None:
+        arguments.check_sample_index(index, plan.q_len, plan.device)
+    if extents is not None:
+        extents = _expect("extents", extents, (plan.batch, 4), torch.int32, q).contiguous()
+    checked_seed = arguments.check_seed(seed if seed_tensor is None else seed_tensor, plan.device)
+    return prepared, dispatch.gather_inputs(q, k, v, checked_seed, index, extents)
+
+
+def _expect(name: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, q: Tensor) -> Tensor:
+    if (x.shape, x.dtype, x.device) != (shape, dtype, q.device):
+        raise ValueError(f"{name} must be {dtype} of shape {shape} on {q.device}")
+    return x
+
+
+@torch.library.custom_op(
+    "informer_fast::probsparse_attention", mutates_args=(), schema=_FORWARD + _RESULTS
+)
+def forward_op(*args: Any) -> tuple[Tensor, ...]:
+    return tuple(dispatch.forward(*_checked(*args)))
+
+
+@torch.library.custom_op(
+    "informer_fast::probsparse_attention_backward", mutates_args=(), schema=_BACKWARD + _RESULTS
+)
+def backward_op(*args: Any) -> tuple[Tensor, ...]:
+    grad_out, out, selected, lse, q, k, v, *shared = args
+    prepared, inputs = _checked(q, k, v, None, *shared)
+    plan = prepared.plan
+    out_shape, top_shape = (*q.shape[:3], plan.v_dim), (plan.batch, plan.heads, plan.n_top)
+    lse_dtype = torch.promote_types(q.dtype, torch.float32)
+    outputs = Outputs(
+        dispatch.with_dense_rows(_expect("out", out, out_shape, q.dtype, q)),
+        _expect("selected", selected, top_shape, torch.int64, q).contiguous(),
+        _expect("lse", lse, top_shape, lse_dtype, q).contiguous(),
+    )
+    grad_out = _expect("grad_out", grad_out, out_shape, q.dtype, q)
+    return dispatch.backward(prepared, inputs, outputs, grad_out)
+
+
+@forward_op.register_fake
+def _(*args: Any) -> tuple[Tensor, ...]:
+    q, v, options = args[0], args[2], arguments.Options(*args[7:])
+    top_shape = (*q.shape[:2], row_count(q.shape[2], options.factor, options.n_top))
+    return tuple(dispatch.empty_outputs(dispatch.with_dense_rows(q), v.shape[3], top_shape))
+
+
+@backward_op.register_fake
+def _(*args: Any) -> tuple[Tensor, ...]:
+    return tuple(dispatch.empty_rows(dispatch.with_dense_rows(x), x.shape[3]) for x in args[4:7])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    q, k, v, _, extents, seed_tensor, *ctx.scalars = inputs
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.save_for_backward(*output, q, k, v, extents, seed_tensor)
+
+
+def _differentiate(ctx: Any, grad_out: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    grads = backward_op(grad_out, *ctx.saved_tensors, *ctx.scalars)
+    return *grads, *[None] * (3 + len(ctx.scalars))
+
+
+def _refuse_second_derivative(ctx: Any, *_: Tensor) -> None:
+    raise RuntimeError("probsparse_attention has no second derivative")
+
+
+forward_op.register_autograd(_differentiate, setup_context=_save)
+backward_op.register_autograd(_refuse_second_derivative)
+
+
+def seed_arguments(seed: arguments.Seed) -> tuple[Tensor | None, int]:
+    """A seed as the ops take it."""
+    return (seed, 0) if isinstance(seed, Tensor) else (None, seed)

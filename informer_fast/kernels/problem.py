@@ -1,0 +1,73 @@
+"""What the operator hands to a backend, and what a backend must offer."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels.arguments import Seed
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The sizes and settings of a checked call. No size is zero when a kernel runs."""
+
+    device: torch.device
+    dtype: torch.dtype
+    batch: int
+    heads: int
+    q_len: int
+    k_len: int
+    qk_dim: int
+    v_dim: int
+    n_top: int
+    n_sample: int
+    per_query: bool  # sample_index has a row for each query
+    scale: float
+    masked: bool
+    mean_fill: bool  # masked calls fill with the running mean, not the running sum
+    dropout_p: float
+
+
+class Inputs(NamedTuple):
+    """q, k and v have any strides but a dense last dimension; the rest are contiguous."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    seed: Seed  # a tensor only on an accelerator, where reading it would stall the host
+    sample_index: Tensor | None  # int64 [n] or [Lq,n] on q's device; absent in the backward pass
+    # int32 [B,4]: each sequence's own q_len, k_len, n_top and n_sample, all zero if it is empty.
+    # Kernels neither read nor write past them: the results arrive filled with zeros (and -1s).
+    extents: Tensor | None
+
+
+class Outputs(NamedTuple):
+    out: Tensor  # [B,H,Lq,Dv], last dimension dense
+    selected: Tensor  # int64 [B,H,u], contiguous, ascending
+    lse: Tensor  # float32 (or 64) [B,H,u], contiguous: ln of each selected row's softmax sum
+
+
+class Gradients(NamedTuple):
+    """`out` is given; a backend writes the other three. Last dimensions are dense."""
+
+    out: Tensor
+    q: Tensor
+    k: Tensor
+    v: Tensor
+
+
+class UnsupportedError(RuntimeError):
+    """A backend cannot run a plan; the message says why."""
+
+
+class Kernels(Protocol):
+    """One backend, set up for one plan. Building it raises `UnsupportedError` if it cannot serve.
+
+    Instances are cached and shared between threads, so per-plan work belongs in the constructor.
+    """
+
+    def forward(self, inputs: Inputs, outputs: Outputs) -> None: ...
+
+    def backward(self, inputs: Inputs, outputs: Outputs, grads: Gradients) -> None: ...

@@ -1,0 +1,211 @@
+"""The cases that every backend passes, written once."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from informer_fast import probsparse_attention
+from tests.kernels import oracle
+from tests.kernels.oracle import LAYOUTS, Case
+from tests.kernels.targets import ALL_DTYPES
+
+GOLDEN = torch.load(Path(__file__).parents[1] / "golden" / "operator.pt", weights_only=True)
+SUM, MEAN = {"masked": True}, {"masked": True, "masked_fill": "mean"}
+
+CASES = {
+    "usual": Case(96, qk_dim=64, batch=2, layout="by_position"),
+    "usual_masked": Case(200, qk_dim=64, layout="by_position", options=SUM),
+    "running_mean": Case(200, qk_dim=32, options=MEAN),
+    "one_row": Case(1),
+    "two_rows": Case(2, options=SUM),
+    "three_rows": Case(3, options=MEAN),
+    "one_key": Case(97, 1),
+    "one_query": Case(1, 97),
+    "one_head": Case(97, batch=3, heads=1),
+    "long": Case(5001, heads=1),
+    "long_masked": Case(5001, heads=1, options=SUM),
+    "long_mean": Case(1100, heads=1, options=MEAN),
+    "more_keys": Case(50, 700, qk_dim=10, v_dim=7),
+    "more_queries": Case(700, 50, qk_dim=24, v_dim=40),
+    "head_1": Case(97, qk_dim=1),
+    "head_80": Case(97, qk_dim=80, heads=1, options=SUM),
+    "head_128": Case(130, qk_dim=128, heads=1),
+    "head_256": Case(97, qk_dim=256, heads=1),
+    "wide_values": Case(97, qk_dim=8, v_dim=256, heads=1, options=SUM),
+    "all_selected": Case(150, options={"factor": 100}),
+    "all_selected_masked": Case(150, options={"factor": 100, "dropout_p": 0.2, **SUM}),
+    "many_selected": Case(600, heads=1, options={"n_top": 70, **MEAN}),
+    "one_selected": Case(97, options={"n_top": 0}),
+    "scaled": Case(97, options={"scale": 1.5}),
+    "negative_scale": Case(97, options={"scale": -0.3, **SUM}),
+    "zero_scale": Case(97, options={"scale": 0.0, **SUM}),
+    "dropout": Case(130, batch=2, options={"dropout_p": 0.3, "seed": -(2**40) - 5}),
+    "dropout_of_all": Case(40, options={"dropout_p": 1.0}),
+    "one_sampled_key": Case(97, sample=(1,)),
+    "wide_sample": Case(97, sample=(150,)),
+    "per_query": Case(97, qk_dim=64, sample=(97, 25), layout="by_position"),
+    "per_query_long": Case(1100, qk_dim=32, heads=1, sample=(1100, 9), options=SUM),
+    "per_query_odd": Case(33, 70, qk_dim=10, sample=(33, 71), options={"dropout_p": 0.1}),
+    **{name: Case(70, batch=2, layout=name, options=SUM) for name in LAYOUTS},
+}
+
+
+@pytest.mark.parametrize("name", GOLDEN)
+def test_published_numbers(target, name):
+    case = GOLDEN[name]
+    tensors = [case[key].to(target.device) for key in ("q", "k", "v", "grad_out")]
+    _, results = oracle.run(target.name, *tensors, **case["kwargs"])
+    for got, key in zip(results, ("out", "grad_q", "grad_k", "grad_v"), strict=True):
+        atol = 2e-6 * case[key].abs().max().item()
+        torch.testing.assert_close(got.cpu(), case[key], rtol=1e-5, atol=atol)
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("name", CASES)
+def test_named_case(target, name, dtype):
+    oracle.check_case(target, CASES[name], dtype)
+
+
+@st.composite
+def cases(draw, max_head_size):
+    lengths = st.sampled_from([1, 2, 3, 16, 63, 64, 65, 97, 128, 129]) | st.integers(1, 300)
+    dims = st.sampled_from([d for d in (1, 10, 16, 32, 64, 80, 256) if d <= max_head_size])
+    masked, q_len, n = draw(st.booleans()), draw(lengths), draw(st.integers(1, 70))
+    options = {
+        "masked": masked,
+        "masked_fill": draw(st.sampled_from(["sum", "mean"])),
+        "factor": draw(st.sampled_from([5, 1, 3, 20])),
+        "dropout_p": draw(st.sampled_from([0.0, 0.0, 0.25])),
+        "seed": draw(st.integers(-(2**63), 2**63 - 1)),
+    }
+    return Case(
+        q_len,
+        q_len if masked else draw(lengths),
+        draw(dims),
+        draw(dims),
+        batch=draw(st.integers(1, 2)),
+        heads=draw(st.integers(1, 3)),
+        layout=draw(st.sampled_from(list(LAYOUTS))),
+        sample=draw(st.sampled_from([None, (n,), (q_len, n)])),
+        options=options,
+    )
+
+
+def test_random_cases(target):
+    @settings(max_examples=target.examples)
+    @given(cases(target.max_head_size), st.sampled_from(target.dtypes))
+    def check(case, dtype):
+        oracle.check_case(target, case, dtype)
+
+    check()
+
+
+@pytest.mark.parametrize("length", [97, 700])
+def test_ties_go_to_the_lower_index(target, length):
+    q, k, v, _ = Case(length).tensors(torch.float32, target.device)
+    # Small integers keep every product exact, so equal rows get equal scores.
+    q, k = torch.ones_like(q), k.round().abs() + 1
+    q[:, :, [40, length - 1]] = 2
+    _, selected = probsparse_attention(
+        q, k, v, n_top=10, seed=0, return_selected=True, backend=target.name
+    )
+    assert selected.tolist() == [[[*range(8), 40, length - 1]] * 2]
+
+
+def test_zeros_of_either_sign_tie(target):
+    q, k, v, _ = Case(40, qk_dim=1).tensors(torch.float32, target.device)
+    _, selected = probsparse_attention(
+        q, k * 0, v, n_top=6, seed=0, return_selected=True, backend=target.name
+    )
+    assert selected.tolist() == [[list(range(6))] * 2]
+
+
+@pytest.mark.parametrize("sample", [None, (97, 5)])
+@pytest.mark.parametrize("nan", [torch.nan, -torch.nan], ids=["nan", "negative_nan"])
+def test_nan_scores_rank_first(target, nan, sample):
+    case = Case(97, sample=sample, options={"n_top": 3})
+    q, k, v, _ = case.tensors(torch.float32, target.device)
+    q[0, 0, [5, 50, 90, 96], 3] = nan
+    q[0, 0, 7] *= 1e6
+    out, selected = probsparse_attention(
+        q, k, v, return_selected=True, backend=target.name, **case.arguments()
+    )
+    assert selected[0, 0].tolist() == [5, 50, 90]
+    assert out[0, 0, [5, 50, 90]].isnan().all()
+    assert out[0, 1].isfinite().all()
+
+
+def test_large_logits_do_not_overflow(target):
+    q, k, v, grad_out = Case(200).tensors(torch.float32, target.device)
+    # Every logit is near -200 or +200: exp overflows or vanishes unless the maximum is removed.
+    q[..., 0], k[..., 0] = 25 * q[..., 0].sign(), 32
+    oracle.check(target, (q, k, v, grad_out), seed=0)
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout"])
+def test_padding_equals_cutting_it_out(target, mode, dtype):
+    oracle.skip_unless_served(target, dtype)
+    q_len, k_len = (70, 150) if mode in ("cross", "keys", "queries") else (150, 150)
+    tensors = Case(q_len, k_len, batch=5, layout="by_position").tensors(dtype, target.device)
+    generator = torch.Generator().manual_seed(0)
+    shares = torch.tensor([[0.0], [0.3], [0.9], [1.0], [0.5]])
+    key_mask = (torch.rand(5, k_len, generator=generator) < shares).to(target.device)
+    query_mask = (torch.rand(5, q_len, generator=generator) < shares.roll(1)).to(target.device)
+    query_mask = key_mask if q_len == k_len else query_mask
+    options = {"masked": SUM, "mean": MEAN, "dropout": {"dropout_p": 0.2}}.get(mode, {})
+    masks = {"key_padding_mask": key_mask, "query_padding_mask": query_mask}
+    if mode in ("masked", "mean", "keys"):
+        del masks["query_padding_mask"]
+    if mode == "keys":
+        query_mask.fill_(False)
+    if mode == "queries":
+        masks.pop("key_padding_mask").fill_(False)
+    for x, mask in zip(tensors, (query_mask, key_mask, key_mask, query_mask), strict=True):
+        x.masked_fill_(mask[:, None, :, None], torch.nan)
+
+    selected, results = oracle.run(target.name, *tensors, seed=3, **options, **masks)
+
+    assert selected.shape[2] == oracle.count(q_len)
+    for b in range(5):
+        served = not (query_mask[b].all() or key_mask[b].all())
+        queries, keys = ~query_mask[b] & served, ~key_mask[b] & served
+        real_results = list(zip(results, (queries, queries, keys, keys), strict=True))
+        assert all((x[b][:, ~real] == 0).all() for x, real in real_results)
+        n_top = oracle.count(int(queries.sum())) if served else 0
+        assert (selected[b, :, n_top:] == -1).all()
+        if served:
+            assert queries[selected[b, :, :n_top]].all()
+            own = (queries.cumsum(0) - 1)[selected[b : b + 1, :, :n_top]]
+            real_inputs = zip(tensors, (queries, keys, keys, queries), strict=True)
+            alone = [x[b : b + 1, :, real] for x, real in real_inputs]
+            got = [x[b : b + 1, :, real] for x, real in real_results]
+            oracle.check_selection(own, *alone[:2], seed=3)
+            oracle.check_values(got, own, alone, seed=3, first_head=2 * b, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"dropout_p": 0.1, **SUM}], ids=["plain", "masked"])
+def test_a_repeated_call_gives_the_same_bits(target, options):
+    tensors = Case(600, qk_dim=32).tensors(torch.float32, target.device)
+    _, first = oracle.run(target.name, *tensors, seed=5, **options)
+    seed = torch.tensor(5, device=target.device)
+    _, second = oracle.run(target.name, *tensors, seed=seed, **options)
+    assert all(map(torch.equal, first, second))
+
+
+@pytest.mark.parametrize("layout", ["dense", "by_position"])
+def test_results_are_laid_out_like_the_inputs(target, layout):
+    q, k, v, grad_out = Case(20, 30, v_dim=8, layout=layout).tensors(torch.float32, target.device)
+    _, results = oracle.run(target.name, q, k, v, grad_out)
+    assert [x.stride() for x in results] == [x.stride() for x in (grad_out, q, k, v)]
+
+
+@pytest.mark.parametrize(("batch", "heads"), [(0, 2), (2, 0)])
+def test_empty_batches(target, batch, heads):
+    tensors = Case(20, batch=batch, heads=heads).tensors(torch.float32, target.device)
+    selected, results = oracle.run(target.name, *tensors)
+    assert selected.shape == (batch, heads, 15)
+    assert [x.shape for x in results] == [x.shape for x in tensors]
