@@ -1,5 +1,13 @@
 """Fused kernels for ProbSparse attention, and the Informer model built on them."""
 
 from informer_fast.kernels import ProbSparseAttentionFunction, probsparse_attention, sample_keys
+from informer_fast.model import Informer, InformerStack, ProbAttention
 
-__all__ = ["ProbSparseAttentionFunction", "probsparse_attention", "sample_keys"]
+__all__ = [
+    "Informer",
+    "InformerStack",
+    "ProbAttention",
+    "ProbSparseAttentionFunction",
+    "probsparse_attention",
+    "sample_keys",
+]

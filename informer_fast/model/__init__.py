@@ -1,0 +1,6 @@
+"""The Informer network and its layers, built on the ProbSparse operator."""
+
+from informer_fast.model.attention import ProbAttention
+from informer_fast.model.informer import Informer, InformerStack
+
+__all__ = ["Informer", "InformerStack", "ProbAttention"]

@@ -1,0 +1,165 @@
+"""ProbSparse and exact attention on `[B,L,H,D]` heads, and the projections around either."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from informer_fast.kernels import probsparse_attention
+from informer_fast.kernels.arguments import Options, check_options, check_tensor
+from informer_fast.kernels.backends import BACKENDS
+from informer_fast.kernels.counts import row_count
+from informer_fast.model.checks import check_choice, check_probability, refuse_masks
+
+SAMPLINGS = ("shared", "published")
+
+
+class ProbAttention(nn.Module):
+    """Replaces the published class of this name. Like it, it never applies `attention_dropout`.
+
+    Args:
+        mask_flag: Informer's masked decoder attention.
+        sampling: `"shared"` scores all queries on one sample of keys, fresh in training and fixed
+            by `eval_seed` in evaluation. `"published"` makes the published per-query draw.
+    """
+
+    def __init__(
+        self,
+        mask_flag: bool = True,
+        factor: int = 5,
+        scale: float | None = None,
+        attention_dropout: float = 0.1,
+        output_attention: bool = False,
+        *,
+        sampling: str = "shared",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        check_options(Options(factor=factor, scale=scale))
+        check_choice("mask_flag", mask_flag, (True, False))
+        check_probability("attention_dropout", attention_dropout)
+        check_choice("sampling", sampling, SAMPLINGS)
+        check_choice("backend", backend, ("auto", *BACKENDS))
+        self.mask_flag = bool(mask_flag)
+        self.factor = int(factor)
+        self.scale = scale or None  # the published class reads 0 as the default too
+        self.output_attention = output_attention
+        self.sampling = sampling
+        self.backend = backend
+        self.eval_seed = 0
+
+    def forward(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        attn_mask: None = None,
+        *,
+        need_map: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`[B,L,H,D]` in and out, and the `[B,H,Lq,Lk]` map if one is wanted."""
+        refuse_masks(attn_mask=attn_mask)
+        q, k, v = _heads_first(queries=queries, keys=keys, values=values)
+        out, selected = probsparse_attention(
+            q,
+            k,
+            v,
+            factor=self.factor,
+            scale=self.scale,
+            masked=self.mask_flag,
+            seed=None if self.training else self.eval_seed,
+            sample_index=self._published_sample(q, k) if self.sampling == "published" else None,
+            return_selected=True,
+            backend=self.backend,
+        )
+        wants_map = need_map or self.output_attention
+        return out.transpose(1, 2).contiguous(), self._map(q, k, selected) if wants_map else None
+
+    def _published_sample(self, q: Tensor, k: Tensor) -> Tensor:
+        eager_on_gpu = q.is_cuda and not torch.compiler.is_compiling()
+        if eager_on_gpu and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "sampling='published' draws on the host, so a CUDA graph would replay one sample "
+                "for ever; capture with sampling='shared'"
+            )
+        q_len, k_len = q.shape[2], k.shape[2]
+        return torch.randint(k_len, (q_len, row_count(k_len, self.factor)), device="cpu")
+
+    def _map(self, q: Tensor, k: Tensor, selected: Tensor) -> Tensor:
+        rows = selected[..., None]
+        q_top = q.gather(2, rows.expand(-1, -1, -1, q.shape[3]))
+        weights = _softmax_weights(q_top, k, self.scale, rows if self.mask_flag else None)
+        uniform = weights.new_full((*q.shape[:3], k.shape[2]), 1 / k.shape[2])
+        return uniform.scatter(2, rows.expand_as(weights), weights)
+
+    def extra_repr(self) -> str:
+        return f"mask_flag={self.mask_flag}, factor={self.factor}, sampling={self.sampling!r}"
+
+
+class FullAttention(nn.Module):
+    """Exact attention with dropout on its weights, called like `ProbAttention`."""
+
+    def __init__(self, causal: bool, dropout: float) -> None:
+        super().__init__()
+        self.causal = causal
+        self.dropout = dropout
+
+    def forward(
+        self, queries: Tensor, keys: Tensor, values: Tensor, *, need_map: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        q, k, v = _heads_first(queries=queries, keys=keys, values=values)
+        dropout_p = self.dropout if self.training else 0.0
+        if not need_map:
+            out = F.scaled_dot_product_attention(q, k, v, None, dropout_p, self.causal)
+            return out.transpose(1, 2), None
+        rows = torch.arange(q.shape[2], device=q.device)[:, None] if self.causal else None
+        weights = F.dropout(_softmax_weights(q, k, None, rows), dropout_p)
+        return (weights @ v).transpose(1, 2), weights
+
+    def extra_repr(self) -> str:
+        return f"causal={self.causal}, dropout={self.dropout}"
+
+
+class AttentionLayer(nn.Module):
+    """Projects `[B,L,C]` rows into heads, attends, and projects the result back."""
+
+    def __init__(self, attention: nn.Module, d_model: int, n_heads: int, mix: bool = False) -> None:
+        super().__init__()
+        width = d_model // n_heads * n_heads
+        self.inner_attention = attention
+        self.query_projection = nn.Linear(d_model, width)
+        self.key_projection = nn.Linear(d_model, width)
+        self.value_projection = nn.Linear(d_model, width)
+        self.out_projection = nn.Linear(width, d_model)
+        self.n_heads = n_heads
+        self.mix = mix
+
+    def forward(
+        self, x: Tensor, source: Tensor, *, first_row: int = 0, need_map: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """The rows of `x` attend to `source`; the result starts at `first_row`."""
+        heads = (self.n_heads, -1)
+        q = self.query_projection(x).unflatten(2, heads)
+        k = self.key_projection(source).unflatten(2, heads)
+        v = self.value_projection(source).unflatten(2, heads)
+        out, weights = self.inner_attention(q, k, v, need_map=need_map)
+        if self.mix:
+            # [B,H,L,D] read as [B,L,H,D]. It scrambles heads and rows, and checkpoints rely on it.
+            out = out.transpose(1, 2).reshape(out.shape)
+        return self.out_projection(out[:, first_row:].flatten(2)), weights
+
+
+def _heads_first(**tensors: Tensor) -> list[Tensor]:
+    for name, tensor in tensors.items():
+        check_tensor(name, tensor)
+        if tensor.dim() != 4:
+            raise ValueError(f"{name} must have shape [B,L,H,D], not {tuple(tensor.shape)}")
+    return [tensor.transpose(1, 2) for tensor in tensors.values()]
+
+
+def _softmax_weights(q: Tensor, k: Tensor, scale: float | None, last_key: Tensor | None) -> Tensor:
+    """Exact weights `[B,H,Lq,Lk]`; given `last_key` `[...,Lq,1]`, no row sees a later key."""
+    logits = (q * (scale or q.shape[3] ** -0.5)) @ k.mT
+    if last_key is not None:
+        later = torch.arange(k.shape[2], device=k.device) > last_key
+        logits = logits.masked_fill(later, -torch.inf)
+    return logits.softmax(-1)

@@ -1,0 +1,214 @@
+"""Informer (Zhou et al., AAAI 2021), with the published constructors and checkpoints."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer, check_tensor
+from informer_fast.model import checkpoint
+from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
+from informer_fast.model.checks import check_choice, check_probability, refuse_masks
+from informer_fast.model.decoder import Decoder, DecoderLayer
+from informer_fast.model.embedding import EMBEDDINGS, TIME_FEATURE_COUNTS, Embedding
+from informer_fast.model.encoder import Encoder, EncoderLayer, EncoderStack
+from informer_fast.model.layers import ACTIVATIONS, FeedForward
+
+
+class Informer(nn.Module):
+    """Forecasts `out_len` steps of `c_out` columns in one pass.
+
+    Args:
+        enc_in, dec_in: the columns of the encoder's and the decoder's input.
+        seq_len, label_len: the usual lengths of the history and of the decoder's known rows. No
+            weight depends on them, so other lengths work too.
+        factor: `factor * ceil(ln L)` queries get exact attention.
+        attn: `"prob"`, or `"full"` for exact self-attention.
+        embed, freq: how time marks are embedded, and so which columns they have.
+        output_attention: return `(forecast, maps)`, with a map for each encoder layer.
+        distil: halve the length between encoder layers.
+        mix: reshape the decoder's self-attention heads as the published model does.
+        device: accepted and, as published, moves nothing; use `.to(device)`.
+        sampling: `"shared"`, or `"published"` for the published random draws.
+        backend: passed to `probsparse_attention`.
+    """
+
+    def __init__(
+        self,
+        enc_in: int,
+        dec_in: int,
+        c_out: int,
+        seq_len: int,
+        label_len: int,
+        out_len: int,
+        factor: int = 5,
+        d_model: int = 512,
+        n_heads: int = 8,
+        e_layers: Any = 3,
+        d_layers: int = 2,
+        d_ff: int | None = 512,
+        dropout: float = 0.0,
+        attn: str = "prob",
+        embed: str = "fixed",
+        freq: str = "h",
+        activation: str = "gelu",
+        output_attention: bool = False,
+        distil: bool = True,
+        mix: bool = True,
+        device: torch.device | str | None = None,
+        *,
+        sampling: str = "shared",
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        _check_sizes(enc_in=enc_in, dec_in=dec_in, c_out=c_out, seq_len=seq_len, out_len=out_len)
+        _check_sizes(d_model=d_model, n_heads=n_heads, d_layers=d_layers)
+        hidden = 4 * d_model if d_ff is None else d_ff
+        _check_sizes(d_ff=hidden)
+        check_integer("label_len", label_len, 0)
+        check_probability("dropout", dropout)
+        check_choice("attn", attn, ("prob", "full"))
+        check_choice("embed", embed, EMBEDDINGS)
+        check_choice("freq", freq, TIME_FEATURE_COUNTS)
+        check_choice("activation", activation, ACTIVATIONS)
+        widest_head = MAX_HEAD_SIZE if attn == "prob" else d_model
+        check_integer("the head size, d_model // n_heads,", d_model // n_heads, 1, widest_head)
+
+        def self_attention(masked: bool) -> AttentionLayer:
+            inner = (
+                ProbAttention(masked, factor, sampling=sampling, backend=backend)
+                if attn == "prob"
+                else FullAttention(masked, dropout)
+            )
+            return AttentionLayer(inner, d_model, n_heads, mix=masked and mix)
+
+        def feed_forward() -> FeedForward:
+            return FeedForward(d_model, hidden, dropout, activation)
+
+        def encoder_layer() -> EncoderLayer:
+            return EncoderLayer(self_attention(masked=False), feed_forward(), d_model, dropout)
+
+        def encoder(depth: int) -> Encoder:
+            _check_sizes(e_layers=depth)
+            return Encoder([encoder_layer() for _ in range(depth)], d_model, distil)
+
+        def decoder_layer() -> DecoderLayer:
+            own = self_attention(masked=True)
+            cross = AttentionLayer(FullAttention(False, dropout), d_model, n_heads)
+            return DecoderLayer(own, cross, feed_forward(), d_model, dropout)
+
+        self.pred_len = out_len
+        self.embed = embed
+        self.output_attention = output_attention
+        self.enc_embedding = Embedding(enc_in, d_model, embed, freq, dropout)
+        self.dec_embedding = Embedding(dec_in, d_model, embed, freq, dropout)
+        self.encoder = self._build_encoder(encoder, e_layers)
+        self.decoder = Decoder([decoder_layer() for _ in range(d_layers)], d_model)
+        self.projection = nn.Linear(d_model, c_out)
+
+        # Modules are registered in call order.
+        sparse_layers = (module for module in self.modules() if isinstance(module, ProbAttention))
+        for seed, layer in enumerate(sparse_layers):
+            layer.eval_seed = seed
+
+    def _build_encoder(self, encoder: Callable[[int], Encoder], e_layers: Any) -> nn.Module:
+        return encoder(e_layers)
+
+    def forward(
+        self,
+        x_enc: Tensor,
+        x_mark_enc: Tensor,
+        x_dec: Tensor,
+        x_mark_dec: Tensor,
+        enc_self_mask: None = None,
+        dec_self_mask: None = None,
+        dec_enc_mask: None = None,
+    ) -> Any:
+        """The forecast `[B,out_len,c_out]`, or `(forecast, maps)` with `output_attention`.
+
+        Args:
+            x_enc: the history, `[B,seq_len,enc_in]`.
+            x_dec: known rows, then `out_len` placeholders: `[B,label_len+out_len,dec_in]`.
+            x_mark_enc, x_mark_dec: the time marks of those rows.
+        """
+        refuse_masks(
+            enc_self_mask=enc_self_mask, dec_self_mask=dec_self_mask, dec_enc_mask=dec_enc_mask
+        )
+        history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        memory, maps = self.encoder(history, need_maps=self.output_attention)
+        decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
+        forecast = self.projection(decoded)
+        return (forecast, maps) if self.output_attention else forecast
+
+    def cross_attention_maps(
+        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
+    ) -> list[Tensor]:
+        """For each decoder layer, forecast steps by encoded history rows: `[B,H,out_len,rows]`."""
+        history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        memory, _ = self.encoder(history, need_maps=False)
+        return self.decoder(future, memory, self.pred_len, need_maps=True)[1]
+
+    def published_state_dict(self) -> dict[str, Tensor]:
+        """The weights as the published code saves and loads them."""
+        return checkpoint.to_published(self.state_dict(), self.embed)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        # torch hands over its own copy of the dict, also when this model is part of a larger one.
+        checkpoint.adopt_published(state_dict, prefix, list(self.state_dict()), self.embed)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _embed(
+        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        _check_input("enc", x_enc, x_mark_enc, self.enc_embedding, min_rows=1)
+        _check_input("dec", x_dec, x_mark_dec, self.dec_embedding, min_rows=self.pred_len)
+        if x_dec.shape[0] != x_enc.shape[0]:
+            raise ValueError(f"x_dec has batch {x_dec.shape[0]}, but x_enc has {x_enc.shape[0]}")
+        return self.enc_embedding(x_enc, x_mark_enc), self.dec_embedding(x_dec, x_mark_dec)
+
+
+class InformerStack(Informer):
+    """`Informer` with several encoders: the i-th has `e_layers[i]` layers and reads the last
+    `L // 2**i` rows. The arguments are the same, and `e_layers` defaults to `(3, 2, 1)`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if len(args) < 10:  # e_layers is the tenth
+            kwargs.setdefault("e_layers", (3, 2, 1))
+        super().__init__(*args, **kwargs)
+
+    def _build_encoder(self, encoder: Callable[[int], Encoder], e_layers: Any) -> nn.Module:
+        if not isinstance(e_layers, Sequence) or not e_layers:
+            raise TypeError(f"e_layers must list each encoder's depth, as (3, 2, 1): {e_layers!r}")
+        return EncoderStack([encoder(depth) for depth in e_layers])
+
+
+def _check_sizes(**sizes: int) -> None:
+    for name, size in sizes.items():
+        check_integer(name, size, 1)
+
+
+def _check_input(side: str, x: Tensor, marks: Tensor, embedding: Embedding, min_rows: int) -> None:
+    x_name, marks_name = f"x_{side}", f"x_mark_{side}"
+    weight = embedding.value_embedding.weight
+    for name, tensor in ((x_name, x), (marks_name, marks)):
+        check_tensor(name, tensor)
+        if tensor.device != weight.device:
+            raise ValueError(f"{name} is on {tensor.device}, but the model is on {weight.device}")
+    if not x.is_floating_point() or (x.dtype != weight.dtype and not _autocasts(x)):
+        raise TypeError(f"{x_name} has dtype {x.dtype}, but the model has {weight.dtype}")
+    if x.dim() != 3 or x.shape[1] < min_rows or x.shape[2] != weight.shape[1]:
+        raise ValueError(
+            f"{x_name} must have shape [B, L, {weight.shape[1]}] with L >= {min_rows}, "
+            f"not {tuple(x.shape)}"
+        )
+    expected = (*x.shape[:2], embedding.temporal_embedding.n_marks)
+    if marks.shape != expected:
+        raise ValueError(
+            f"{marks_name} must have shape {expected} to match {x_name}, embed and freq, "
+            f"not {tuple(marks.shape)}"
+        )
+
+
+def _autocasts(x: Tensor) -> bool:
+    return x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type)
