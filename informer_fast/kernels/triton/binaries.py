@@ -1,0 +1,98 @@
+"""Compiles and loads a kernel's variants.
+
+Signatures are written out rather than inferred from a call's values. So no length, stride or seed
+can cause a recompilation, and a machine without a GPU builds just what a GPU would run.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompiledKernel
+
+from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.triton.parameters import Call, Grads, Settings, Strided, Variant
+
+ALIGNMENT = 16  # bytes in the widest load
+ELEMENT_TYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+def parameter_types(kernel: Any, variant: Variant) -> dict[str, Any]:
+    """Triton's type for each parameter, followed by `:n` where the value is a multiple of n."""
+    address, stride = f"*{ELEMENT_TYPES[variant.dtype]}", "i64"
+    if variant.aligned:
+        address, stride = f"{address}:{ALIGNMENT}", f"i64:{ALIGNMENT // variant.dtype.itemsize}"
+    tensor = Strided(address, stride, stride, stride)
+    settings = Settings(
+        heads="i32",
+        q_len="i32",
+        k_len="i32",
+        n_top="i32",
+        n_sample="i32",
+        scale="fp32",
+        drop_threshold="u32",
+        keep_scale="fp32",
+        scratch_per_head="i64:16",
+        partials_offset="i64:16",
+        softmax_offset="i64:16",
+    )
+    call = Call(
+        q=tensor,
+        k=tensor,
+        v=tensor,
+        out=tensor,
+        selected="*i64",
+        lse="*fp32",
+        scratch=f"*fp32:{ALIGNMENT}",
+        sample_index="*i64",
+        extents="*i32",
+        seed_address="*i64",
+        seed_low="u32",
+        seed_high="u32",
+        settings=settings,
+    )
+    grads = Grads(tensor, tensor, tensor, tensor)
+    types = {"call": call, "grads": grads, "phases": "i32", "variant": "constexpr"}
+    return {name: types[name] for name in kernel.arg_names}
+
+
+def _without_hints(types: Any) -> Any:
+    if isinstance(types, str):
+        return types.partition(":")[0]
+    return types._make(map(_without_hints, types))
+
+
+def _hints(types: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    if not isinstance(types, str):
+        for index, member in enumerate(types):
+            yield from _hints(member, (*path, index))
+    elif ":" in types:
+        yield path, [["tt.divisibility", int(types.partition(":")[2])]]
+
+
+def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
+    """Needs no GPU. Triton keeps the result on disk."""
+    types = parameter_types(kernel, variant)
+    signature = {name: _without_hints(member) for name, member in types.items()}
+    source = ASTSource(kernel, signature, {"variant": variant}, dict(_hints(types.values())))
+    options = {"num_warps": variant.blocks.warps, "num_stages": variant.blocks.stages, "enable_fp_fusion": True}
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+@cache
+def load(kernel: Any, variant: Variant, capability: int, device: int) -> CompiledKernel:
+    """The variant, ready to launch on one device."""
+    try:
+        binary = build(kernel, variant, capability)
+        with torch.cuda.device(device):
+            binary[1, 1, 1]  # asking for a launcher builds it and loads the binary
+    except Exception as error:
+        # An unknown architecture, a missing C compiler and too little shared memory share no type.
+        raise UnsupportedError(
+            f"Triton {triton.__version__} cannot build or load its kernel for sm_{capability}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    return binary

@@ -1,0 +1,76 @@
+"""Every choice that trades speed against registers and shared memory. Nothing is autotuned."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from informer_fast.kernels.problem import Plan
+
+
+class Card(NamedTuple):
+    capability: int  # 90 for sm_90
+    processors: int
+    shared_bytes: int  # the most that one program may use
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """One kernel's tile shapes: powers of two from 16 up, and the same at every length."""
+
+    top: int  # selected queries, or sampled keys, held at once
+    keys: int  # keys in a step of the attention loop
+    rows: int  # rows in a step of the loops that score, fill and sum
+    warps: int = 4
+    stages: int = 3
+
+
+@dataclass(frozen=True)
+class Tiles:
+    forward: Blocks
+    backward: Blocks
+    splits: int  # programs for each head; above 1, each phase is a launch of its own
+    exact_precision: str  # of float32 products where TF32 is not allowed: "tf32x3" or "ieee"
+
+
+# Below this length the launches that splitting adds cost more than idle processors do.
+MIN_SPLIT_LENGTH = 1024
+MIN_SPLIT_ROWS = 128
+MAX_SPLITS = 32
+PROGRAMS_PER_PROCESSOR = 2
+
+# (forward, backward) by the padded head size, from 64 up.
+_HALF_BLOCKS = {
+    64: (Blocks(64, 64, 128, stages=4), Blocks(64, 64, 64)),
+    128: (Blocks(64, 32, 32), Blocks(64, 16, 32)),
+    256: (Blocks(32, 32, 16, stages=2), Blocks(16, 16, 16, stages=2)),
+}
+_FLOAT_BLOCKS = {
+    64: (Blocks(64, 32, 64, stages=2), Blocks(64, 16, 64, stages=2)),
+    128: (Blocks(32, 16, 16, stages=2), Blocks(16, 16, 16, stages=2)),
+    256: (Blocks(16, 16, 16, stages=1), Blocks(16, 16, 16, stages=1)),
+}
+_SMALLEST = Blocks(16, 16, 16, stages=1)
+
+
+def padded(head_size: int) -> int:
+    """The width of the tile that holds a head."""
+    return max(16, 1 << (head_size - 1).bit_length())
+
+
+def choose_tiles(plan: Plan, card: Card) -> Tiles:
+    splits = _choose_splits(plan, card)
+    if card.capability < 80:  # no asynchronous copies, no TF32, and 64 KB of shared memory
+        return Tiles(_SMALLEST, _SMALLEST, splits, "ieee")
+    table = _FLOAT_BLOCKS if plan.dtype == torch.float32 else _HALF_BLOCKS
+    return Tiles(*table[padded(max(plan.qk_dim, plan.v_dim, 64))], splits, "tf32x3")
+
+
+def _choose_splits(plan: Plan, card: Card) -> int:
+    length = max(plan.q_len, plan.k_len)
+    if length < MIN_SPLIT_LENGTH:
+        return 1
+    to_fill_card = PROGRAMS_PER_PROCESSOR * card.processors // max(plan.batch * plan.heads, 1)
+    # Each split keeps a float32 row for each selected query.
+    affordable = 4 * length // plan.n_top
+    return max(1, min(to_fill_card, affordable, length // MIN_SPLIT_ROWS, MAX_SPLITS))
