@@ -1,0 +1,1 @@
+"""From a table to a run folder: table -> windows -> training -> scores -> run folder."""
