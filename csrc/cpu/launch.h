@@ -1,0 +1,70 @@
+// Spreads a pass over torch's threads.
+//
+// A pass is a list of steps. Usually a thread takes whole heads through all of them. When there
+// are too few heads for the threads, each is cut into parts along its length, and every part
+// finishes a step before any starts the next. Parts talk through the pass's Shared.
+#pragma once
+
+#include "head.h"
+#include "threads.h"
+
+namespace informer::cpu {
+namespace {
+
+// Less work than this is not worth waking a thread.
+constexpr int kRowsPerThread = 256;
+// Each part keeps its own sums for the selected rows, which must stay small beside its output.
+constexpr int kPartRowsPerSelected = 16;
+
+int count_parts(const Problem& p, int threads) {
+  const int64_t heads = p.batch * p.heads, length = max(p.full.q_len, p.full.k_len);
+  const int64_t shortest =
+      max<int64_t>(kRowsPerThread, int64_t{kPartRowsPerSelected} * p.full.n_top);
+  const auto time = [&](int parts) {
+    return float(ceil_div<int64_t>(heads * parts, threads)) / parts;
+  };
+  int best = 1;
+  for (int parts = 2; parts <= min<int64_t>(threads, length / shortest); ++parts) {
+    // More parts must also pay for the waits between steps.
+    if (time(parts) < 0.85f * time(best)) best = parts;
+  }
+  return best;
+}
+
+template <typename Task>
+void run_ranges(const Threads& threads, int64_t items, int64_t grain, Task task) {
+  const RangeTask call = [](int64_t begin, int64_t end, void* context) {
+    (*static_cast<Task*>(context))(begin, end);
+  };
+  threads.run(items, grain, call, &task);
+}
+
+template <typename Pass, typename... Extra>
+void launch(const Threads& threads, const Problem& p, const Extra&... extra) {
+  const int heads = p.batch * p.heads, parts = count_parts(p, threads.count);
+  if (parts == 1) {
+    const int grain = ceil_div(kRowsPerThread, max(p.full.q_len, p.full.k_len));
+    return run_ranges(threads, heads, grain, [&](int begin, int end) {
+      typename Pass::Shared shared(p, 1, 1);
+      Pass pass(p, shared, threads.count, extra...);
+      for (int index = begin; index < end; ++index) {
+        const Head head(p, index);
+        if (head.n_top == 0) continue;
+        for (const auto step : Pass::kSteps) (pass.*step)(head, 0);
+      }
+    });
+  }
+  typename Pass::Shared shared(p, heads, parts);
+  for (const auto step : Pass::kSteps) {
+    run_ranges(threads, int64_t{heads} * parts, 1, [&](int64_t begin, int64_t end) {
+      Pass pass(p, shared, threads.count, extra...);
+      for (int64_t item = begin; item < end; ++item) {
+        const Head head(p, item / parts, item % parts, parts);
+        if (head.n_top > 0) (pass.*step)(head, head.index);
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace informer::cpu

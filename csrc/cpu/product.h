@@ -1,0 +1,95 @@
+// The one matrix product behind every step: it broadcasts elements of A against vectors of B.
+// Only columns are rounded up to whole vectors, so no count of queries or samples wastes a lane.
+#pragma once
+
+#include "lookahead.h"
+#include "scratch.h"
+
+namespace informer::cpu {
+namespace {
+
+// The patch of C that stays in registers, which leaves room for a row of B and an element of A.
+constexpr int kPatchRows = 6;
+constexpr int kPatchVectors = kRegisters / 8;
+constexpr int kStepsPerPrefetch = 4;
+
+// A, which may be read transposed.
+struct Factor {
+  const float* data;
+  int row_step, depth_step;
+
+  Factor(View view) : data(view.data), row_step(view.width), depth_step(1) {}
+};
+
+inline Factor transposed(View view) {
+  Factor factor(view);
+  factor.row_step = 1;
+  factor.depth_step = view.width;
+  return factor;
+}
+
+struct Shape {
+  int rows, columns, depth;
+};
+
+enum class Write { kAssign, kAdd };
+
+// Sums start from zero even when adding to C, so a long sum is a short sum of short sums.
+template <int kRows, int kVectors>
+void multiply_patch(View c, Write write, const Factor& a, View b, int depth, Stream& prefetch) {
+  Vec sums[kRows][kVectors] = {};
+  Stream stream = prefetch;
+  const float *a_column = a.data, *b_row = b.data;
+  const int64_t row_step = a.row_step, depth_step = a.depth_step;
+  for (int d = 0; d < depth; ++d, a_column += depth_step, b_row += b.width) {
+    if (d % kStepsPerPrefetch == 0) stream.fetch_row();
+    INFORMER_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      INFORMER_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] += a_column[r * row_step] * vec(b_row + v * kLanes);
+      }
+    }
+  }
+  prefetch = stream;
+  INFORMER_UNROLL
+  for (int r = 0; r < kRows; ++r) {
+    INFORMER_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      Vec& result = vec(c[r] + v * kLanes);
+      result = write == Write::kAdd ? result + sums[r][v] : sums[r][v];
+    }
+  }
+}
+
+// Calls body with min(count, kLimit) as a compile-time constant.
+template <int kLimit, typename Body>
+INFORMER_INLINE void with_constant(int count, Body body) {
+  if constexpr (kLimit > 1) {
+    if (count < kLimit) return with_constant<kLimit - 1>(count, body);
+  }
+  body(std::integral_constant<int, kLimit>{});
+}
+
+// C = A B, or C += A B.
+void multiply(View c, Write write, Factor a, View b, Shape shape, Lookahead& ahead) {
+  for (int column = 0; column < shape.columns; column += kPatchVectors * kLanes) {
+    with_constant<kPatchVectors>(ceil_div(shape.columns - column, kLanes), [&](auto vectors) {
+      Factor a_rows = a;
+      for (int row = 0, count; row < shape.rows; row += count) {
+        // Two middling patches hide the latency of a multiply-add; a very thin one does not.
+        const int left = shape.rows - row;
+        count = left <= kPatchRows ? left : min(kPatchRows, ceil_div(left, 2));
+        a_rows.data = a.data + row * a.row_step;
+        with_constant<kPatchRows>(count, [&](auto rows) {
+          multiply_patch<decltype(rows)::value, decltype(vectors)::value>(
+              {c[row] + column, c.width}, write, a_rows, {b.data + column, b.width}, shape.depth,
+              ahead.current());
+        });
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace informer::cpu

@@ -1,0 +1,87 @@
+// Moves rows between a tensor and dense scratch. Strided rows would crowd into a few cache sets,
+// so products never read a tensor in place.
+#pragma once
+
+#include "convert.h"
+#include "scratch.h"
+
+namespace informer::cpu {
+namespace {
+
+struct Span {
+  int begin, end;
+
+  int size() const { return end - begin; }
+  bool contains(int row) const { return begin <= row && row < end; }
+  // The rows of [first, first + length) that lie in this span.
+  Span cut(int first, int length = kBlock) const {
+    return {min(max(first, begin), end), max(min(first + length, end), begin)};
+  }
+};
+
+// Some consecutive rows of one head of a tensor.
+struct Rows {
+  char* data;
+  int64_t stride;  // in bytes
+  int count, width;
+  DType dtype;
+
+  int element_size() const { return dtype == DType::kFloat32 ? 4 : 2; }
+  int row_bytes() const { return width * element_size(); }
+  char* operator[](int row) const { return data + row * stride; }
+  Rows operator[](Span span) const {
+    return {(*this)[span.begin], stride, span.size(), width, dtype};
+  }
+  Rows row(int index) const { return (*this)[Span{index, index + 1}]; }
+};
+
+// Columns past the width become zero.
+void load_rows(View to, Rows from) {
+  with_elements(from.dtype, [=](auto elements) {
+    for (int r = 0; r < from.count; ++r) {
+      for (int c = 0; c < from.width; c += kLanes) {
+        vec(to[r] + c) = elements.load(from[r], c, from.width);
+      }
+    }
+  });
+}
+
+template <typename Index>
+void gather_rows(View to, Rows from, const Index* rows, int count) {
+  for (int i = 0; i < count; ++i) load_rows(to.from(i), from.row(rows[i]));
+}
+
+// to[column][row], for up to kBlock rows. The last row is repeated to fill its vector.
+void load_transposed(View to, Rows from) {
+  with_elements(from.dtype, [=](auto elements) {
+    for (int r = 0; r < from.count; r += kLanes) {
+      for (int c = 0; c < from.width; c += kLanes) {
+        Vec square[kLanes];
+        const char* row = from[r];
+        INFORMER_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          square[i] = elements.load(row, c, from.width);
+          if (r + i + 1 < from.count) row += from.stride;
+        }
+        transpose(square);
+        INFORMER_UNROLL
+        for (int i = 0; i < kLanes; ++i) vec(to.data + (c + i) * kBlock + r) = square[i];
+      }
+    }
+  });
+}
+
+void store_rows(Rows to, View from) {
+  with_elements(to.dtype, [=](auto elements) {
+    for (int r = 0; r < to.count; ++r) {
+      for (int c = 0; c < to.width; c += kLanes) {
+        elements.store(to[r], c, to.width, vec(from[r] + c));
+      }
+    }
+  });
+}
+
+void store_repeated(Rows to, float* row) { store_rows(to, View{row, 0}); }
+
+}  // namespace
+}  // namespace informer::cpu

@@ -1,0 +1,66 @@
+// A head's selected queries and their logits, which both passes must compute to the same bits.
+#pragma once
+
+#include "head.h"
+#include "product.h"
+#include "softmax.h"
+
+namespace informer::cpu {
+namespace {
+
+class TopQueries {
+ public:
+  explicit TopQueries(const Problem& p)
+      : positions(p.full.n_top),
+        dropout_states(p.drop_threshold ? p.full.n_top : 0),
+        scaled(p.full.n_top, p.qk_dim) {}
+
+  // Positions are clamped, because the backward pass takes them from its caller.
+  void locate(const Head& head) {
+    count_ = head.n_top;
+    masked_ = head.p.masked;
+    for (int i = 0; i < count_; ++i)
+      positions[i] = clamp_index(head.selected[i], 0, head.q_len - 1);
+  }
+
+  void load(const Head& head) {
+    locate(head);
+    gather_rows(scaled, head.q, &positions[0], count_);
+    for (int i = 0; i < count_; ++i) {
+      scale_row(scaled[i], scaled[i], head.p.scale, scaled.width);
+      if (dropout_states) dropout_states[i] = dropout_row_state(head.p, head.index, positions[i]);
+    }
+  }
+
+  // Which of them lie at these positions.
+  Span within(Span rows) const { return {count_before(rows.begin), count_before(rows.end)}; }
+
+  // Which of them see any of these keys.
+  Span seeing(Span keys) const { return {masked_ ? count_before(keys.begin) : 0, count_}; }
+
+  void logits(View to, Span tile, View k_transposed, Span keys, int depth, Lookahead& ahead) const {
+    multiply(to, Write::kAssign, scaled.from(tile.begin), k_transposed,
+             {tile.size(), keys.size(), depth}, ahead);
+    for (int i = tile.begin; i < tile.end; ++i) {
+      const int end = masked_ ? min(keys.end, positions[i] + 1) : keys.end;
+      hide_keys(to[i - tile.begin], end - keys.begin, keys.size());
+    }
+  }
+
+  Buffer<int> positions;
+  Buffer<uint32_t> dropout_states;
+  Matrix scaled;
+
+ private:
+  int count_before(int position) const {
+    int count = 0;
+    for (int i = 0; i < count_; ++i) count += positions[i] < position;
+    return count;
+  }
+
+  int count_ = 0;
+  bool masked_ = false;
+};
+
+}  // namespace
+}  // namespace informer::cpu
