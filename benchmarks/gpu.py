@@ -1,0 +1,115 @@
+"""One GPU backend against its targets, which are set for an H100: bfloat16, forward + backward."""
+
+import os
+import time
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from unittest.mock import patch
+
+import torch
+
+from benchmarks import contenders, limits, timing
+from benchmarks.cases import Case, make_inputs
+from benchmarks.contenders import PUBLISHED, SDPA, per_query_name
+from benchmarks.measure import on, race
+from benchmarks.report import Key, Report, Row, judged, number
+from benchmarks.suites import Settings, record_limits, start_report
+
+SHAPES = ((32, 96), (32, 512), (32, 2048), (4, 2048))
+
+
+class Goal(NamedTuple):
+    label: str
+    unit: str
+    targets: tuple[float | None, ...]  # one for each of SHAPES
+    at_most: bool = False
+
+
+def gpu_cases(device: str) -> list[Case]:
+    return [Case(device, torch.bfloat16, batch, length) for batch, length in SHAPES]
+
+
+def run(settings: Settings, backend: str) -> None:
+    """Needs a process that has not yet called the backend."""
+    report, shapes = start_report(settings, f"gpu-{backend}"), gpu_cases(settings.device)
+    record_limits(report, shapes[0])
+    shared, sdpa = contenders.shared(backend), contenders.sdpa(settings.device)
+    # An empty cache, so that first calls pay for their compilation as a new user's do.
+    with TemporaryDirectory() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=cache):
+        for case in shapes:
+            with report.attempt(backend):
+                report.add(Key("first_call", case, True, backend), _first_call(shared, case))
+    if not report.figures:
+        return
+    for case in shapes:
+        race(report, on(case, [shared, *sdpa, contenders.published()]), timing.eager, True)
+        race(report, on(case, [shared, *sdpa]), timing.host_time, True)
+    # Riskier runs come later: a failed capture or a faulting kernel can spoil the CUDA context.
+    for case in shapes:
+        race(report, on(case, [*sdpa, shared]), timing.graph_replay, True)
+    for case in shapes:
+        race(report, on(case, [contenders.per_query(backend)]), timing.graph_replay, True)
+    report.table("Microseconds, forward + backward", _times(report, shapes))
+    report.table(f"`{backend}` against its targets", scorecard(report, shapes, backend))
+
+
+def scorecard(report: Report, shapes: list[Case], backend: str) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for column, case in enumerate(shapes):
+        for goal, value in _scores(report, case, backend).items():
+            cell = judged(value, goal.unit, goal.targets[column], goal.at_most)
+            rows.setdefault(goal.label, {"B, L": goal.label})[_heading(case)] = cell
+    return list(rows.values())
+
+
+def _scores(report: Report, case: Case, backend: str) -> dict[Goal, float]:
+    def best(metric: str, name: str = backend) -> float:
+        return report.best(metric, case, True, name)
+
+    eager, device = best("eager"), best("graph_replay")
+    eager_target, per_query_target = (1, 3) if backend == "cuda" else (None, None)
+    return {
+        Goal("speed-up over published, eager", "x", (5, 15, 20, 10)): (
+            best("eager", PUBLISHED) / eager
+        ),
+        Goal("speed-up over sdpa, eager", "x", (eager_target, None, None, None)): (
+            best("eager", SDPA) / eager
+        ),
+        Goal("speed-up over sdpa, device time", "x", (1.2, 2, 6, 4)): (
+            best("graph_replay", SDPA) / device
+        ),
+        Goal("device time over traffic floor", "x", (None, 2, 1.5, 2.5), at_most=True): (
+            device / limits.traffic_seconds(case, True)
+        ),
+        Goal("per-query over shared, device time", "x", (per_query_target,) * 4, at_most=True): (
+            best("graph_replay", per_query_name(backend)) / device
+        ),
+        Goal("host time of an eager pair", " us", (120,) * 4, at_most=True): (
+            best("host_time") * 1e6
+        ),
+        Goal("first call, shapes in this order", " s", (5,) * 4, at_most=True): best("first_call"),
+    }
+
+
+def _first_call(contender: contenders.Contender, case: Case) -> float:
+    (step,) = contenders.make_steps(contender.build(case), [make_inputs(case)], True)
+    timing.synchronize()
+    start = time.perf_counter()
+    step()
+    timing.synchronize()
+    return time.perf_counter() - start
+
+
+def _times(report: Report, shapes: list[Case]) -> list[Row]:
+    rows: dict[str, Row] = {}
+    for key, seconds in report.figures.items():
+        if key.metric != "first_call":
+            label = f"{key.metric}: {key.name} {key.form}".strip()
+            blank = {"B, L": label} | dict.fromkeys(map(_heading, shapes), "-")
+            rows.setdefault(label, blank)[_heading(key.case)] = number(seconds * 1e6)
+    floors = {_heading(x): number(limits.traffic_seconds(x, True) * 1e6) for x in shapes}
+    return [*rows.values(), {"B, L": "traffic floor"} | floors]
+
+
+def _heading(case: Case) -> str:
+    return f"{case.batch}, {case.length}"

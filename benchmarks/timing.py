@@ -1,0 +1,117 @@
+"""Timers. Each warms up a list of steps and returns a sampler of seconds per step.
+
+From a tuning script:
+
+    case = Case("cuda", torch.bfloat16, batch=32, length=512)
+    steps = make_steps(shared("triton").build(case), input_sets(case), backward=True)
+    print(median(graph_replay(steps)), median(eager(steps)), median(host_time(steps)))
+"""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import cycle, islice
+
+import torch
+
+Steps = Sequence[Callable[[], object]]
+Sampler = Callable[[], float]
+Timer = Callable[[Steps], Sampler]
+
+ROUNDS = 9
+CPU_BURST_SECONDS = 0.05
+GPU_BURST_SECONDS = 0.005
+# Few enough that the launch queue never fills and makes the host wait for the device.
+HOST_BURST_STEPS = 16
+
+
+def median(sampler: Sampler, rounds: int = ROUNDS) -> float:
+    return statistics.median(sampler() for _ in range(rounds))
+
+
+def eager(steps: Steps) -> Sampler:
+    """Wall time of a burst of steps, from an idle device until it is idle again."""
+    rotation = cycle(steps)
+    _burst(rotation, len(steps))
+    seconds = GPU_BURST_SECONDS if torch.cuda.is_initialized() else CPU_BURST_SECONDS
+    count = max(1, round(seconds / _burst(rotation, len(steps))))
+
+    def sample() -> float:
+        if count > 1:
+            _burst(rotation, 1)  # a short step would be charged for the last contender's leavings
+        return _burst(rotation, count)
+
+    return sample
+
+
+def host_time(steps: Steps) -> Sampler:
+    """Wall time that the host takes to issue a step, without waiting for the device."""
+    rotation = cycle(steps)
+    _burst(rotation, HOST_BURST_STEPS)
+    return lambda: _burst(rotation, HOST_BURST_STEPS, wait=False)
+
+
+def graph_replay(steps: Steps) -> Sampler:
+    """Device time, between two events, of a CUDA graph that holds each step once."""
+    graph = _capture(steps)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+
+    def replay(count: int) -> float:
+        graph.replay()  # keeps the device busy while the host issues the timed replays
+        start.record()
+        for _ in range(count):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1e3 / count
+
+    count = max(1, round(GPU_BURST_SECONDS / replay(1)))
+    # The closure holds `steps`, and so the inputs whose addresses the graph has recorded.
+    return lambda: replay(count) / len(steps)
+
+
+def device_timer(device: str) -> Timer:
+    """The timer that best shows a kernel's own time."""
+    return graph_replay if device == "cuda" else eager
+
+
+def synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def _burst(rotation: Iterator[Callable[[], object]], count: int, wait: bool = True) -> float:
+    synchronize()
+    start = time.perf_counter()
+    for step in islice(rotation, count):
+        step()
+    if wait:
+        synchronize()
+    return (time.perf_counter() - start) / count
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()
+
+
+def _capture(steps: Steps) -> torch.cuda.CUDAGraph:
+    graph, stream = torch.cuda.CUDAGraph(), _side_stream()
+    torch.cuda.synchronize()
+    # This also restores the current stream when a failed capture does not.
+    with torch.cuda.stream(stream):
+        _burst(cycle(steps), 3)
+        try:
+            with torch.cuda.graph(graph, stream=stream):
+                # Held until the capture ends, so that each step writes memory of its own.
+                results = [step() for step in steps]
+        except Exception:
+            # A broken capture leaves the generator refusing eager draws until another one ends.
+            with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
+                torch.rand(1, device="cuda")
+            raise
+    del results
+    torch.cuda.synchronize()
+    return graph
