@@ -46,7 +46,9 @@ class Inputs(NamedTuple):
 class Outputs(NamedTuple):
     out: Tensor  # [B,H,Lq,Dv], last dimension dense
     selected: Tensor  # int64 [B,H,u], contiguous, ascending
-    lse: Tensor  # float32 (or 64) [B,H,u], contiguous: ln of each selected row's softmax sum
+    # float32 (or 64) [B,H,u], contiguous: the log of each selected row's softmax sum. Only the
+    # backend that wrote it reads it, so the base is its own choice.
+    lse: Tensor
 
 
 class Gradients(NamedTuple):

@@ -1,0 +1,229 @@
+// The backward pass. A block owns the same keys as in the forward pass, and so their rows of dK
+// and dV. It reads dO, K and V once and writes dQ, dK and dV once. Of each 64 keys a warp takes 16
+// and makes their dK and dV; the warps then swap dS, and each adds to the dQ of 16 queries.
+//
+// Shared memory: header | selected Q | selected dO | dS | ring | a flag per query.
+#pragma once
+
+#include "cuda/sums.cuh"
+
+namespace informer::cuda {
+
+template <typename T, int kWidth>
+struct Backward {
+  using RowTile = Tile<T, kWidth>;
+
+  const Block<T, kWidth>& block;
+  const Problem& problem = block.problem;
+  SharedHeader& shared = block.shared;
+  const Rows<T> grad_out = block.rows_of(block.arguments.gradients.out, problem.v_dim);
+  const RowTile q_tile = block.first_tile(), grad_tile = q_tile + 1;
+  const Tile<T, kTileRows> grad_logits{(grad_tile + 1).data};  // [query][key]
+  const Ring<T, kWidth> ring{{(grad_logits + 1).data}, block.step.slots};
+  uint8_t* const flags = reinterpret_cast<uint8_t*>((ring.first + ring.slots).data);
+
+  INFORMER_DEVICE Rows<T> grad_q() const {
+    return block.rows_of(block.arguments.gradients.q, problem.qk_dim);
+  }
+
+  // Row r of a tile of dO reaches dV through the fill with weight fill_scale * fill_weight(r).
+  // A running mean's 1 / (row + 1) is split in two so that the weight suits a half type.
+  INFORMER_DEVICE float fill_scale(int tile) const {
+    if (!problem.masked) return 1.0f / block.extents.k_len;
+    return problem.mean_fill ? 1.0f / (block.queries.tile_begin(tile) + 1) : 1;
+  }
+  INFORMER_DEVICE auto fill_weight(int tile) const {
+    const float first = block.queries.tile_begin(tile) + 1;
+    return [first, own = flags + tile * kTileRows, mean = problem.mean_fill](int r) {
+      return own[r] ? 0 : mean ? first / (first + r) : 1;
+    };
+  }
+
+  INFORMER_DEVICE void sum_fill_gradient(ColumnSums<T, kWidth>& sums) const {
+    ring.stream(
+        block.queries.tiles(), 1,
+        [&](int tile, RowTile into) { into.fetch(grad_out, block.queries, tile); },
+        [&](int tile, RowTile rows) { sums.add(rows, fill_weight(tile), fill_scale(tile)); });
+  }
+
+  // Starts loading the query tile at `first_slot`, and finds delta = dO . O for each of its rows.
+  INFORMER_DEVICE void fetch_queries(int first_slot) const {
+    const auto row_of = [&](int r) { return block.selected_row(block.selected(), first_slot + r); };
+    const unsigned thread = unhoisted(thread_index());
+    const int r = thread / 2, row = row_of(r);
+    q_tile.fetch(block.q(), row_of);
+    grad_tile.fetch(grad_out, row_of);
+    const Rows<T> out = block.out();
+    float delta = 0;
+#pragma unroll 4
+    for (int pair = 0; pair < kWidth; pair += 2 * kPerVector<T>) {
+      const int column = pair + thread % 2 * kPerVector<T>;
+      const Vector a = grad_out.load(row, column), b = out.load(row, column);
+#pragma unroll
+      for (int i = 0; i < kPerVector<T>; ++i) delta += element<T>(a, i) * element<T>(b, i);
+    }
+    delta += shuffle(delta, lane_index() ^ 1);
+    if (thread % 2) return;
+    shared.rows[r] = row;
+    shared.deltas[r] = delta;
+    shared.log_totals[r] = row < 0 ? 0 : problem.lse[block.head_slot(first_slot + r)];
+    if (block.drops()) shared.dropout_states[r] = dropout_row_state(problem, block.head, row);
+  }
+
+  // The warp's 16 keys against the 16 queries from row `first` of the query tile.
+  INFORMER_DEVICE void differentiate_keys(RowTile k, RowTile v, int first_key, int first,
+                                          Fragment<kWidth>& grad_k,
+                                          Fragment<kWidth>& grad_v) const {
+    Fragment<16> weights = row_dots<16>(k, q_tile.from_row(first));
+    Fragment<16> grads = row_dots<16>(v, grad_tile.from_row(first));
+    const float scale = problem.scale * kLog2E;
+    weights.each_with(grads, [&](float& weight, float& grad, int half, int column) {
+      const int r = first + column, row = shared.rows[r], key = first_key + lane_row(half);
+      const bool seen = key < block.keys.end && row >= (problem.masked ? key : 0);
+      const float softmax = seen ? fast_exp2(weight * scale - shared.log_totals[r]) : 0;
+      float kept = problem.keep_scale;
+      if (block.drops() &&
+          absorb<uint32_t>(shared.dropout_states[r], key) < problem.drop_threshold) {
+        kept = 0;
+      }
+      weight = softmax * kept;
+      grad = softmax * (grad * kept - shared.deltas[r]);
+      *grad_logits.at(r, warp_index() * kWarpRows + lane_row(half)) = from_float<T>(grad);
+    });
+    add_weighted_rows<T>(grad_v, weights, grad_tile.from_row(first));
+    add_weighted_rows<T>(grad_k, grads, q_tile.from_row(first));
+  }
+
+  // The warp's 16 queries against all 64 keys.
+  INFORMER_DEVICE void differentiate_queries(RowTile k, Fragment<kWidth>& sums) const {
+#pragma unroll(sizeof(T) == 2 ? 4 : 1)
+    for (int first = 0; first < kTileRows; first += 16) {
+      Fragment<16> grads;
+      grads.each([&](float& grad, int half, int key) {
+        grad = to_float(*grad_logits.warp_rows().at(lane_row(half), first + key));
+      });
+      add_weighted_rows<T>(sums, grads, k.from_row(first));
+    }
+  }
+
+  // Visits the warp's cells of the block's dQ in the workspace, beside those of `sums`.
+  template <typename Visit>
+  INFORMER_DEVICE void each_part_cell(int first_slot, Fragment<kWidth>& sums, Visit visit) const {
+    const int warp_slot = unhoisted(first_slot) + warp_index() * kWarpRows;
+    float* const part = block.part_row(block.split, warp_slot);
+    sums.each([&](float& sum, int half, int column) {
+      const int r = lane_row(half);
+      if (warp_slot + r < block.extents.n_top) visit(sum, part[r * kWidth + column]);
+    });
+  }
+
+  // dQ stays in registers if there is one query tile, and in the workspace if there are more.
+  // Keys stream last to first, which is the way a running sum's gradient accumulates.
+  INFORMER_DEVICE void differentiate(ColumnSums<T, kWidth>& fill_sums, bool to_workspace) const {
+    const int n_top = block.extents.n_top, tiles = block.keys.tiles();
+    const int own = warp_index() * kWarpRows;
+    const bool many_queries = n_top > kTileRows;
+    const Rows<T> k = block.k(), v = block.v();
+    const auto spill = [](float sum, float& cell) { cell = sum; };
+    Fragment<kWidth> query_sums;
+    if (many_queries) {
+      for (int slot = 0; slot < n_top; slot += kTileRows) each_part_cell(slot, query_sums, spill);
+    }
+    fill_sums.write(shared.sums[0]);
+    fetch_queries(0);
+
+    ring.stream(
+        tiles, problem.masked ? 3 : 2,
+        [&](int item, RowTile into) {
+          into.fetch(k, block.keys, tiles - 1 - item);
+          (into + 1).fetch(v, block.keys, tiles - 1 - item);
+          if (problem.masked) (into + 2).fetch(grad_out, block.keys, tiles - 1 - item);
+        },
+        [&](int item, RowTile k_tile) {
+          const int tile = tiles - 1 - item;
+          const RowTile own_k = k_tile.warp_rows(), own_v = (k_tile + 1).warp_rows();
+          Fragment<kWidth> grad_k, grad_v;
+          if (problem.masked) {
+            grad_v = running_sums<true>(k_tile + 2, fill_weight(tile), fill_scale(tile),
+                                        shared.sums[item % 2]);
+            fill_sums.add(k_tile + 2, fill_weight(tile), fill_scale(tile));
+            fill_sums.write(shared.sums[(item + 1) % 2]);
+          } else {
+            grad_v.each([&](float& grad, int, int column) { grad = shared.sums[0][column]; });
+          }
+#pragma unroll 1
+          for (int slot = 0; slot < n_top; slot += kTileRows) {
+            if (many_queries) {
+              fetch_queries(slot);
+              commit_copies();
+              each_part_cell(slot, query_sums, [](float& sum, float cell) { sum = cell; });
+              wait_for_copies<0>();
+              sync_block();
+            }
+#pragma unroll 1
+            for (int first = 0; first < smaller(kTileRows, n_top - slot); first += 16) {
+              differentiate_keys(own_k, own_v, block.keys.tile_begin(tile) + own, first, grad_k,
+                                 grad_v);
+            }
+            sync_block();
+            if (slot + own < n_top) differentiate_queries(k_tile, query_sums);
+            if (many_queries) each_part_cell(slot, query_sums, spill);
+          }
+          const auto row_of = [&](int r) { return block.keys.row(tile, own + r); };
+          const Gradients& gradients = block.arguments.gradients;
+          grad_k.each([&](float& grad, int, int) { grad *= problem.scale; });
+          grad_k.store(own_v, block.rows_of(gradients.k, k.width), row_of);
+          grad_v.store(own_v, block.rows_of(gradients.v, v.width), row_of);
+        });
+
+    if (!to_workspace) {
+      query_sums.each([&](float& sum, int, int) { sum *= problem.scale; });
+      query_sums.store(q_tile.warp_rows(), grad_q(), [&](int r) { return shared.rows[own + r]; });
+    } else if (!many_queries) {
+      each_part_cell(0, query_sums, spill);
+    }
+  }
+
+  INFORMER_DEVICE void merge_queries() const {
+    const Rows<T> out = grad_q();
+    block.each_selected_cell(out.width, [&](int slot, int column) {
+      const int row = block.selected_row(block.selected(), slot);
+      float sum = 0;
+#pragma unroll 8
+      for (int other = 0; other < block.step.splits; ++other) {
+        sum += block.part_row(other, slot)[column];
+      }
+      *out.at(row, column) = from_float<T>(sum * problem.scale);
+    });
+  }
+};
+
+template <typename T, int kWidth>
+INFORMER_KERNEL(kThreads)
+void backward_kernel(INFORMER_PARAMETER Arguments arguments) {
+  const Block<T, kWidth> block(arguments);
+  if (block.extents.n_top == 0) return;
+  const Backward<T, kWidth> pass{block};
+  const bool masked = block.problem.masked;
+  const bool merges = block.shares_head() || block.extents.n_top > kTileRows;
+  if (block.step.phases != kMergeQueries) block.flag_selected(pass.flags);
+
+  ColumnSums<T, kWidth> fill_sums;
+  if (block.runs(kSumFill)) {
+    broadcast_row<kWidth>(pass.grad_q(), block.queries, pass.flags, [](int) { return 0.0f; });
+    if (!masked || block.split > 0) pass.sum_fill_gradient(fill_sums);
+    if (block.shares_head()) fill_sums.write(block.part_sums(block.split));
+  }
+  if (block.runs(kDifferentiate)) {
+    if (block.shares_head()) {
+      fill_sums.add_parts(block, masked ? block.split + 1 : 0, block.step.splits);
+    }
+    pass.differentiate(fill_sums, merges);
+  }
+  if (block.runs(kMergeQueries) && merges) {
+    sync_block();
+    pass.merge_queries();
+  }
+}
+
+}  // namespace informer::cuda
