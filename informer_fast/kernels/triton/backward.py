@@ -129,7 +129,7 @@ def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> 
     else:
         top = _load_top(call, head, grad_out, tile, variant)
 
-    for done in range(0, end - start, variant.blocks.keys):
+    for done in tl.range(0, end - start, variant.blocks.keys, disable_licm=True):
         keys = end - 1 - done - tl.arange(0, variant.blocks.keys)
         real = keys >= start
         k = load_rows(head.k, keys, real, variant.qk_dim, variant.qk_width)

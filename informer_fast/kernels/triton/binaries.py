@@ -73,12 +73,17 @@ def _hints(types: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, 
         yield path, [["tt.divisibility", int(types.partition(":")[2])]]
 
 
+@cache
 def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
     """Needs no GPU. Triton keeps the result on disk."""
     types = parameter_types(kernel, variant)
     signature = {name: _without_hints(member) for name, member in types.items()}
     source = ASTSource(kernel, signature, {"variant": variant}, dict(_hints(types.values())))
-    options = {"num_warps": variant.blocks.warps, "num_stages": variant.blocks.stages, "enable_fp_fusion": True}
+    options = {
+        "num_warps": variant.blocks.warps,
+        "num_stages": variant.blocks.stages,
+        "enable_fp_fusion": True,
+    }
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 

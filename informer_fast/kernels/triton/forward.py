@@ -37,7 +37,10 @@ def probsparse_forward(call: Call, phases: tl.int32, variant: tl.constexpr) -> N
     if (phases & 2) != 0:
         select(head)
         tl.debug_barrier()
-        for first in tl.range(0, head.n_top + 1, variant.blocks.top, num_stages=1, disable_licm=True):
+        # Hoisting out of a loop that usually runs once would only cost registers.
+        for first in tl.range(
+            0, head.n_top + 1, variant.blocks.top, num_stages=1, disable_licm=True
+        ):
             _attend(call, head, first + tl.arange(0, variant.blocks.top), variant)
     tl.debug_barrier()
     if (phases & 4) != 0:

@@ -21,7 +21,7 @@ INTERPRETED = not isinstance(probsparse_forward, triton.JITFunction)
 KERNELS = (probsparse_forward, probsparse_backward)
 _FORWARD, _BACKWARD = range(2)
 # The interpreter takes a large card's tiles, and has no processors to fill.
-_INTERPRETER = Card(capability=90, processors=0, shared_bytes=227 * 1024)
+_INTERPRETER = Card(capability=90, processors=0)
 # A compiled kernel takes addresses, which spares a driver call for each; the interpreter, tensors.
 _pointer: Callable[[Tensor], Any] = (lambda tensor: tensor) if INTERPRETED else Tensor.data_ptr
 _NULL_I64, _NULL_I32 = (
@@ -47,7 +47,7 @@ def find_card(plan: Plan) -> Card:
     needed = 80 if plan.dtype == torch.bfloat16 else 75
     if capability < needed:
         raise UnsupportedError(f"{plan.dtype} needs sm_{needed} or later, not sm_{capability}")
-    return Card(capability, found.multi_processor_count, found.shared_memory_per_block_optin)
+    return Card(capability, found.multi_processor_count)
 
 
 def choose_variant(plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32: bool) -> Variant:
@@ -126,10 +126,12 @@ class Kernels:
             self._device = torch.cuda.current_device()
         aligned = not (self.plan.qk_dim | self.plan.v_dim) & self._stride_mask
         tf32 = self._tf32_allowed()
+        backward = choose_variant(self.plan, self.tiles, _BACKWARD, aligned, tf32)
         with ThreadPoolExecutor(1) as pool:
-            backward = pool.submit(self._load, _BACKWARD, aligned, tf32)
+            # This only fills the cache; if it fails, loading meets the error again and reports it.
+            pool.submit(binaries.build, probsparse_backward, backward, self.card.capability)
             self._load(_FORWARD, aligned, tf32)
-            backward.result()
+        self._load(_BACKWARD, aligned, tf32)
 
     def _tf32_allowed(self) -> bool:
         # Unlike allow_tf32, this getter answers whichever of torch's two APIs made the setting.

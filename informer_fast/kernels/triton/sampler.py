@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from informer_fast.kernels import sampler
-from informer_fast.kernels.triton.head import clamp, is_given
+from informer_fast.kernels.triton.head import Head, clamp, is_given
 from informer_fast.kernels.triton.parameters import Call
 
 _SAMPLE_STREAM = tl.constexpr(sampler.SAMPLE_STREAM)
@@ -32,11 +32,12 @@ def _seed_state(call: Call, stream: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def shared_sample(call: Call, draws: tl.tensor, wanted: tl.tensor, k_len: tl.tensor) -> tl.tensor:
+def shared_sample(call: Call, head: Head, draws: tl.tensor) -> tl.tensor:
     """The keys at positions `draws` of the sample that all queries share."""
-    drawn = (_absorb(_seed_state(call, _SAMPLE_STREAM), draws).to(tl.int64) * k_len) >> 32
-    given = tl.load(call.sample_index + draws, wanted & is_given(call.sample_index), 0)
-    return tl.where(is_given(call.sample_index), clamp(given, 0, k_len - 1), drawn)
+    drawn = (_absorb(_seed_state(call, _SAMPLE_STREAM), draws).to(tl.int64) * head.k_len) >> 32
+    n_given = tl.where(is_given(call.sample_index), head.n_sample, 0)
+    given = tl.load(call.sample_index + draws, draws < n_given, 0)
+    return tl.where(draws < n_given, clamp(given, 0, head.k_len - 1), drawn)
 
 
 @triton.jit

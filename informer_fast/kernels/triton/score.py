@@ -62,7 +62,7 @@ def _load_sample(
 ) -> tuple[tl.tensor, tl.tensor]:
     draws = first + tl.arange(0, variant.blocks.top)
     drawn = draws < head.n_sample
-    keys = shared_sample(call, draws, drawn, head.k_len)
+    keys = shared_sample(call, head, draws)
     return load_rows(head.k, keys, drawn, variant.qk_dim, variant.qk_width), drawn
 
 

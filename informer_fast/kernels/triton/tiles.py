@@ -1,6 +1,6 @@
 """Every choice that trades speed against registers and shared memory. Nothing is autotuned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -11,7 +11,6 @@ from informer_fast.kernels.problem import Plan
 class Card(NamedTuple):
     capability: int  # 90 for sm_90
     processors: int
-    shared_bytes: int  # the most that one program may use
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Blocks:
     """One kernel's tile shapes: powers of two from 16 up, and the same at every length."""
 
     top: int  # selected queries, or sampled keys, held at once
-    keys: int  # keys in a step of the attention loop
+    keys: int  # keys in a step of the loops that attend and take running sums
     rows: int  # rows in a step of the loops that score, fill and sum
     warps: int = 4
     stages: int = 3
@@ -39,18 +38,24 @@ MIN_SPLIT_ROWS = 128
 MAX_SPLITS = 32
 PROGRAMS_PER_PROCESSOR = 2
 
-# (forward, backward) by the padded head size, from 64 up.
-_HALF_BLOCKS = {
-    64: (Blocks(64, 64, 128, stages=4), Blocks(64, 64, 64)),
-    128: (Blocks(64, 32, 32), Blocks(64, 16, 32)),
-    256: (Blocks(32, 32, 16, stages=2), Blocks(16, 16, 16, stages=2)),
-}
-_FLOAT_BLOCKS = {
-    64: (Blocks(64, 32, 64, stages=2), Blocks(64, 16, 64, stages=2)),
-    128: (Blocks(32, 16, 16, stages=2), Blocks(16, 16, 16, stages=2)),
-    256: (Blocks(16, 16, 16, stages=1), Blocks(16, 16, 16, stages=1)),
-}
+# (forward, backward) by the padded head size, from 64 up. These fit sm_86's shared memory.
 _SMALLEST = Blocks(16, 16, 16, stages=1)
+_HALF = {
+    64: (Blocks(64, 64, 128, stages=4), Blocks(64, 32, 64)),
+    128: (Blocks(64, 32, 64), Blocks(64, 16, 16, warps=8, stages=2)),
+    256: (Blocks(32, 16, 16, warps=8, stages=2), Blocks(16, 16, 16, warps=8, stages=2)),
+}
+_FLOAT = {
+    64: (Blocks(64, 32, 64, stages=2), Blocks(32, 16, 32, stages=2)),
+    128: (Blocks(32, 16, 16, stages=2), Blocks(16, 16, 16, stages=1)),
+    256: (_SMALLEST, _SMALLEST),
+}
+# Hopper's tensor cores read shared memory, which leaves registers for larger tiles.
+_HOPPER_HALF = _HALF | {
+    64: (_HALF[64][0], Blocks(64, 64, 64)),
+    128: (_HALF[128][0], Blocks(64, 32, 32)),
+}
+_HOPPER_FLOAT = _FLOAT | {64: (_FLOAT[64][0], Blocks(64, 32, 64, stages=2))}
 
 
 def padded(head_size: int) -> int:
@@ -62,8 +67,12 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
     splits = _choose_splits(plan, card)
     if card.capability < 80:  # no asynchronous copies, no TF32, and 64 KB of shared memory
         return Tiles(_SMALLEST, _SMALLEST, splits, "ieee")
-    table = _FLOAT_BLOCKS if plan.dtype == torch.float32 else _HALF_BLOCKS
-    return Tiles(*table[padded(max(plan.qk_dim, plan.v_dim, 64))], splits, "tf32x3")
+    half, full = (_HOPPER_HALF, _HOPPER_FLOAT) if card.capability == 90 else (_HALF, _FLOAT)
+    table = full if plan.dtype == torch.float32 else half
+    forward, backward = table[padded(max(plan.qk_dim, plan.v_dim, 64))]
+    if plan.masked:  # a step also holds a tile of the running sum's gradient
+        backward = replace(backward, keys=max(16, backward.keys // 2))
+    return Tiles(forward, backward, splits, "tf32x3")
 
 
 def _choose_splits(plan: Plan, card: Card) -> int:

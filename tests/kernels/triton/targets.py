@@ -20,9 +20,12 @@ def targets():
     if not find_spec("triton"):
         return []
     from informer_fast.kernels.triton.launch import INTERPRETED
+    from tests.kernels.triton.interpreter import speed_up
 
     on_gpu = torch.cuda.is_available()
-    if not on_gpu and not INTERPRETED:
+    if INTERPRETED:
+        speed_up()
+    elif not on_gpu:
         return []
     has_bfloat16 = not INTERPRETED and torch.cuda.get_device_capability() >= (8, 0)
     dtypes = ALL_DTYPES if has_bfloat16 else (torch.float32, torch.float16)

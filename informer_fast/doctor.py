@@ -1,0 +1,85 @@
+"""`informer-fast doctor`: which backends run here, whether each is right, and how fast it is."""
+
+import platform
+from importlib import metadata
+
+import torch
+from torch.utils.benchmark import Timer
+
+from informer_fast.kernels import backends, dispatch, probsparse_attention
+from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.selfcheck import find_mismatch
+
+DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+TIMED_SHAPE = (8, 8, 512, 64)
+_CPU = torch.device("cpu")
+
+
+def run() -> int:
+    """Prints the report. The exit status is 1 if a backend fails; a missing one is no failure."""
+    gpus = [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    print(_versions())
+    for device in (_CPU, *gpus):
+        print(f"{device}: {_describe(device)}")
+    if not gpus:
+        print("cuda: torch finds no GPU")
+    print(f"\nTimes are for a forward and a backward pass at [B,H,L,D] = {list(TIMED_SHAPE)}.")
+
+    all_sound = True
+    for backend in backends.BACKENDS:
+        # With no GPU, a GPU backend is offered the CPU, and says for itself what it lacks.
+        devices = {"reference": [_CPU, *gpus], "cpu": [_CPU]}.get(backend, gpus or [_CPU])
+        for device in devices:
+            print(f"\n{backend} on {device}")
+            for dtype in DTYPES:
+                sound, finding = _examine(backend, device, dtype)
+                all_sound &= sound
+                print(f"  {str(dtype).removeprefix('torch.'):<9} {finding}", flush=True)
+    return 0 if all_sound else 1
+
+
+def _versions() -> str:
+    try:
+        triton = metadata.version("triton")
+    except metadata.PackageNotFoundError:
+        triton = "not installed"
+    return f"Python {platform.python_version()}, torch {torch.__version__}, Triton {triton}"
+
+
+def _describe(device: torch.device) -> str:
+    if device.type == "cpu":
+        return f"{platform.machine()}, torch threads: {torch.get_num_threads()}"
+    card = torch.cuda.get_device_properties(device)
+    return f"{card.name}, sm_{card.major}{card.minor}"
+
+
+def _examine(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[bool, str]:
+    """Whether the backend is free of faults, and the line that reports on it."""
+    try:
+        if mismatch := find_mismatch(backend, device, dtype):
+            return False, f"FAILED: {mismatch}"
+        if backend == "triton" and device.type == "cpu":
+            return True, "ok, under Triton's interpreter and so not timed"
+        return True, f"ok, {_time(backend, device, dtype)}"
+    except UnsupportedError as error:
+        return True, f"missing: {error}"
+    except Exception as error:  # one broken backend must not hide the others
+        return False, f"FAILED: {type(error).__name__}: {error}"
+
+
+def _time(backend: str, device: torch.device, dtype: torch.dtype) -> str:
+    values = torch.randn(4, *TIMED_SHAPE, generator=torch.Generator().manual_seed(0))
+    *inputs, grad_out = values.to(device, dtype)
+    q, k, v = (x.requires_grad_() for x in inputs)
+
+    def step() -> None:
+        out = probsparse_attention(q, k, v, seed=0, backend=backend)
+        torch.autograd.grad(out, (q, k, v), grad_out)
+
+    step()  # may compile
+    timer = Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
+    with torch.cuda.device(device if device.type == "cuda" else -1):  # the one that Timer waits for
+        seconds = timer.blocked_autorange(min_run_time=0.1).median
+    is_default = dispatch.prepare(q, k, v, None, Options()).backend == backend
+    return f"{seconds * 1e3:.3f} ms" + (', the choice of "auto"' if is_default else "")
