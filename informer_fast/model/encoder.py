@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from informer_fast.model.attention import AttentionLayer
-from informer_fast.model.layers import CircularConv, FeedForward
+from informer_fast.model.layers import CircularConv, FeedForward, max_pool
 
 
 class EncoderLayer(nn.Module):
@@ -36,11 +36,8 @@ class Distilling(nn.Module):
         self.norm = nn.BatchNorm1d(d_model)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.elu(self.norm(self.conv(x).flatten(0, 1))).view_as(x)
-        # Seen as a channels-last image one pixel wide, the rows are pooled without a transpose.
-        image = x[:, :, None].permute(0, 3, 1, 2)
-        pooled = F.max_pool2d(image, kernel_size=(3, 1), stride=(2, 1), padding=(1, 0))
-        return pooled.permute(0, 2, 3, 1).squeeze(2)
+        rows = self.norm(self.conv(x).flatten(0, 1))
+        return max_pool(F.elu(rows).view_as(x))
 
 
 class Encoder(nn.Module):

@@ -153,7 +153,7 @@ class Informer(nn.Module):
         """The weights as the published code saves and loads them."""
         return checkpoint.to_published(self.state_dict(), self.embed)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # torch hands over its own copy of the dict, also when this model is part of a larger one.
         checkpoint.adopt_published(state_dict, prefix, list(self.state_dict()), self.embed)
         super()._load_from_state_dict(state_dict, prefix, *rest)

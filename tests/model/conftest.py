@@ -6,8 +6,13 @@ from tests.model.small import needs_cuda
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request):
-    """Each device present, with TF32 off: it would change which queries are selected."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    yield torch.device(request.param)
-    torch.set_float32_matmul_precision(precision)
+    return torch.device(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _without_tf32():
+    """cuDNN uses TF32 by default, and its rounding would change which queries are selected."""
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    yield
+    torch.backends.cudnn.allow_tf32 = allowed

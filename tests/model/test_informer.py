@@ -128,6 +128,21 @@ def test_a_training_step_compiles_without_a_graph_break(kind, changes, device):
     assert_close(*results)
 
 
+def test_new_lengths_do_not_recompile():
+    model, graphs = small_model(e_layers=2, d_layers=1).eval(), []
+
+    def counting(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counting)
+    for seq_len in (70, 91, 300):
+        inputs = small_inputs(batch=5, seq_len=seq_len)
+        assert_close(compiled(*inputs), model(*inputs))
+    assert len(graphs) == 1
+
+
 def test_nothing_reads_a_tensor_on_the_host():
     # Meta tensors have no values, so `.item()` or a branch on data would raise.
     out = small_model(dropout=0.1).to("meta")(*small_inputs("meta"))
