@@ -76,7 +76,7 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_settings(group: Any) -> None:
     """One flag for each field of `Settings`. Only those that are typed reach the namespace."""
-    parsers = {int: int, int | None: int, float: float, tuple[int, ...]: _integers}
+    parsers: dict[Any, Any] = {int: int, int | None: int, float: float, tuple[int, ...]: _integers}
     for setting in fields(Settings):
         default, text = setting.default, setting.metadata["description"]
         options: dict[str, Any]
@@ -121,7 +121,9 @@ def _train(args: argparse.Namespace) -> int:
 
     _refuse_unsupported(args)
     typed = {f.name: getattr(args, f.name) for f in fields(Settings) if f.name in args}
-    settings = Settings(**typed | {"cols": tuple(args.cols) if "cols" in args else None})
+    if "cols" in typed:
+        typed["cols"] = tuple(args.cols)
+    settings = Settings(**typed)
     device = choose_device(args.use_gpu is not False, args.gpu)
     file = _data_file(args, settings)
     parent = args.checkpoints or Path("checkpoints")

@@ -22,7 +22,7 @@ SETTINGS = Settings(
     factor=3,
     dropout=0.0,
     learning_rate=3e-3,
-    train_epochs=5,
+    train_epochs=6,
 )
 
 
@@ -51,8 +51,8 @@ def sample_forecast(run: Run) -> str:
     return rows[::3].to_string(float_format="{:.1f}".format)
 
 
-def main(settings: Settings = SETTINGS, hours: int = 8760) -> Run:
-    table = generated_table(hours)
+def main(settings: Settings = SETTINGS) -> Run:
+    table = generated_table()
     print(table.summary())
     run = run_experiment(table, settings, choose_device(), partial(print, flush=True))
     print(f"\nA day of load that training never saw:\n{sample_forecast(run)}")

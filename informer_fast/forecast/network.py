@@ -26,8 +26,8 @@ def choose_device(use_gpu: bool = True, gpu: int | None = None) -> torch.device:
 def build_network(settings: Settings, n_columns: int, n_targets: int, freq: str) -> Informer:
     stacked = settings.model == "informerstack"
     _check_history_length(settings, settings.s_layers if stacked else (settings.e_layers,))
-    shared = ("factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn", "embed")
-    shared += ("activation", "distil", "mix", "sampling", "backend")
+    shared = ["factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn", "embed"]
+    shared += ["activation", "distil", "mix", "sampling", "backend"]
     try:
         return (InformerStack if stacked else Informer)(
             *(n_columns, n_columns, n_targets),
@@ -60,7 +60,7 @@ def describe_compute(settings: Settings, device: torch.device) -> str:
         if settings.use_amp and not torch.cuda.is_bf16_supported(including_emulation=False):
             raise UserError(f"--use_amp needs bfloat16, which the {where} lacks")
     else:
-        where = f"CPU, threads: {torch.get_num_threads()}"
+        where = f"threads: {torch.get_num_threads()}"
     kernel = "exact attention by torch"
     if settings.attn == "prob":
         shape = (1, settings.n_heads, settings.seq_len, settings.d_model // settings.n_heads)

@@ -87,6 +87,8 @@ def save_run(run: Run, folder: Path, overwrite: bool = False) -> None:
             folder.rename(old)
         new.rename(folder)
     except (UserError, OSError) as error:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
         raise UserError(f"{error}. The finished run was kept in {new}") from None
     shutil.rmtree(staging)
 

@@ -7,6 +7,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,7 @@ def _parse_times(cells: pd.Series, date_format: str | None) -> pd.Series:
         raise UserError(f"it has {len(cells)} rows of data, too few to train on")
     cells = cells.str.strip()
     if cells.isna().any():
-        raise UserError(f"line {cells.isna().idxmax()} has no time in column {cells.name!r}")
+        raise UserError(f"line {_first_line(cells.isna())} has no time in column {cells.name!r}")
     if date_format is not None and "%" not in date_format:
         raise UserError(f"--date_format must look like '%d/%m/%Y %H:%M', not {date_format!r}")
     pattern = date_format or "ISO8601"
@@ -122,7 +123,7 @@ def _parse_times(cells: pd.Series, date_format: str | None) -> pd.Series:
     except (ValueError, re.error) as error:
         raise UserError(f"--date_format {date_format!r} is not valid: {error}") from None
     if times.isna().any():
-        line = times.isna().idxmax()
+        line = _first_line(times.isna())
         cause = (
             f"does not match --date_format {date_format!r}"
             if date_format
@@ -132,31 +133,46 @@ def _parse_times(cells: pd.Series, date_format: str | None) -> pd.Series:
         )
         raise UserError(f"line {line}: {cells[line]!r} in column {cells.name!r} {cause}")
     offset = pd.to_datetime(cells.iloc[0], format=pattern).utcoffset()
-    return times.dt.tz_localize(None) + (offset or pd.Timedelta(0))
+    return times.dt.tz_localize(None) + (offset or timedelta(0))
 
 
 def _find_step(times: pd.Series) -> str:
     if (repeats := times.duplicated()).any():
-        line = repeats.idxmax()
+        line = _first_line(repeats)
         raise UserError(
             f"line {line} repeats the time {times[line]}; the file must hold one series, "
             "with one row for each time"
         )
     gaps = times.diff().iloc[1:]
-    if (backwards := gaps < pd.Timedelta(0)).any():
-        line = backwards.idxmax()
+    if (backwards := gaps < timedelta(0)).any():
+        line = _first_line(backwards)
         raise UserError(
             f"line {line}: {times[line]} is earlier than the row above; sort the rows, oldest first"
         )
-    if step := pd.infer_freq(times):
+    if step := _regular_step(times):
         return step
-    # The pattern may be one of uneven gaps, such as months, so look for where it first breaks.
-    broken = 3 + bisect_left(range(3, len(times)), True, key=lambda n: not pd.infer_freq(times[:n]))
-    line = times.index[broken - 1]
+    # Even steps may have uneven lengths, as months do, so look for where the pattern first breaks.
+    last = bisect_left(range(len(times)), True, 2, key=lambda i: not _regular_step(times[: i + 1]))
+    if last == 2 and gaps.iloc[0] != gaps.mode().iloc[0]:
+        last = 1  # three rows are the fewest that show a pattern
+    line = times.index[last]
     raise UserError(
         f"the times are not evenly spaced: line {line} ({times[line]}) comes {gaps[line]} after "
         f"the row above, and the usual step is {gaps.mode().iloc[0]}; fill the gaps or resample"
     )
+
+
+def _regular_step(times: pd.Series) -> str | None:
+    """pandas infers a step from a few statistics, so the grid that it implies is checked."""
+    index = pd.DatetimeIndex(times, freq="infer")
+    if index.freq is None:
+        return None
+    grid = pd.date_range(index[0], periods=len(index), freq=index.freq)
+    return index.freqstr if (grid == index).all() else None
+
+
+def _first_line(wrong: pd.Series) -> int:
+    return wrong.index[int(wrong.argmax())]
 
 
 def _choose_columns(names: list[str], settings: Settings) -> tuple[list[str], list[str]]:
