@@ -11,7 +11,6 @@ suites (the first four by default):
 
 import argparse
 import sys
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,8 +69,8 @@ def main() -> int:
         for backend in settings.backends:
             try:
                 in_fresh_process(PER_BACKEND[name], settings, backend)
-            except (BrokenProcessPool, RuntimeError) as error:
-                print(f"The {name} suite stopped for {backend}: {error}", flush=True)
+            except Exception as error:
+                print(f"The {name} suite stopped for {backend}: {error!r}", flush=True)
                 status = 1
     if plotted and not settings.quick:
         from benchmarks.plot import draw  # only this needs matplotlib

@@ -10,7 +10,7 @@ from torch import Tensor
 from informer_fast.kernels.counts import row_count
 
 LENGTHS = (96, 192, 336, 512, 720, 1024, 2048)
-QUICK_LENGTHS = (96, 336, 1024)
+QUICK_LENGTHS = (96, 336, 720)
 VARIANT_LENGTHS = (96, 720)
 SCALING_LENGTHS = (1280, 2560, 5120, 10240, 20480)
 MAX_INPUT_SETS = 64

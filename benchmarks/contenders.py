@@ -164,4 +164,8 @@ def _with_sample(attend: Callable[..., Tensor], case: Case) -> Attend:
 
 def _compiled(case: Case) -> Attend:
     torch.compiler.reset()  # or the shapes of one run would pass Dynamo's recompile limit
-    return _with_sample(torch.compile(peers.plain_autograd, fullgraph=True, dynamic=False), case)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, sample: Tensor) -> Tensor:
+        return peers.PlainByHand.apply(q, k, v, sample)
+
+    return _with_sample(torch.compile(attend, fullgraph=True, dynamic=False), case)

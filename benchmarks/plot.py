@@ -14,7 +14,7 @@ _AXES = {"eager": ("ms per sequence", 1e-3), "peak": ("peak MiB per sequence", 2
 _PEER_STYLES = {
     PUBLISHED: ("published ProbSparse", "tab:red"),
     PLAIN: ("plain PyTorch, shared sample", "tab:orange"),
-    COMPILED: ("the same, compiled", "tab:olive"),
+    COMPILED: ("plain PyTorch, compiled", "tab:olive"),
     FULL: ("full attention", "tab:gray"),
     SDPA: ("scaled_dot_product_attention", "tab:purple"),
 }
@@ -37,16 +37,16 @@ def draw(reports: Sequence[Report], path: Path) -> None:
                 ours = f"informer_fast {name}", _OUR_COLOURS.get(name.split()[0], "tab:blue")
                 label, colour = _PEER_STYLES.get(name, ours)
                 style = "o--" if name.endswith("per-query") else "o-"
-                (lines[label],) = axes.loglog(
-                    lengths, [value / unit for value in values], style, color=colour, markersize=4
-                )
+                (line,) = axes.loglog(lengths, [value / unit for value in values], style)
+                line.set(color=colour, markersize=4, zorder=2 if name in _PEER_STYLES else 3)
+                lines[label] = line
             axes.set(title=title, xlabel="sequence length", ylabel=y_label)
             axes.set_xticks(lengths, map(str, lengths))
             axes.set_xticks([], minor=True)
             axes.yaxis.set_major_formatter("{x:g}")
             axes.grid(alpha=0.3)
     machine, case = report.machine, first.case
-    where = machine.get("gpu") or f"{machine['processor']}, {machine['threads']} threads"
+    where = machine.get("gpu") or f"{machine['processor']} (threads: {machine['threads']})"
     figure.suptitle(f"{where}: {dtype_name(case.dtype)}, H={case.heads}, D={case.head_size}")
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=4)
     figure.savefig(path, dpi=120)

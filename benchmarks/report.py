@@ -92,7 +92,6 @@ def describe_machine(device: str) -> dict[str, Any]:
         machine |= {
             "gpu": torch.cuda.get_device_name(),
             "cuda": torch.version.cuda,
-            "cudnn": torch.backends.cudnn.version(),
             "triton": version("triton") if find_spec("triton") else None,
         }
     return machine

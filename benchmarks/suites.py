@@ -124,6 +124,12 @@ def memory(settings: Settings) -> Report:
         rows = [_figures(report, "peak", case, backward, 2**20) for case in shapes]
         report.table(f"Peak MiB above the inputs, {title}", rows)
         rows = [_figures(report, "peak", x, backward, result_bytes(x, backward)) for x in shapes]
+        for backend in settings.backends:
+            for row, case in zip(rows, shapes, strict=True):
+                theirs, ours = (
+                    report.best("peak", case, backward, x) for x in (PUBLISHED, backend)
+                )
+                row[f"published over {backend}"] = number(theirs / ours, "x")
         results = "output and gradients" if backward else "output"
         report.table(f"The same, as a multiple of the {results}", rows)
     return report

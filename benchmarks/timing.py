@@ -23,6 +23,8 @@ Timer = Callable[[Steps], Sampler]
 ROUNDS = 9
 CPU_BURST_SECONDS = 0.05
 GPU_BURST_SECONDS = 0.005
+# A shorter step runs once untimed, or it would pay for the heap and caches that another left.
+LONG_STEP_SECONDS = 0.2
 # Few enough that the launch queue never fills and makes the host wait for the device.
 HOST_BURST_STEPS = 16
 
@@ -36,11 +38,12 @@ def eager(steps: Steps) -> Sampler:
     rotation = cycle(steps)
     _burst(rotation, len(steps))
     seconds = GPU_BURST_SECONDS if torch.cuda.is_initialized() else CPU_BURST_SECONDS
-    count = max(1, round(seconds / _burst(rotation, len(steps))))
+    estimate = _burst(rotation, len(steps))
+    count = max(1, round(seconds / estimate))
 
     def sample() -> float:
-        if count > 1:
-            _burst(rotation, 1)  # a short step would be charged for the last contender's leavings
+        if estimate < LONG_STEP_SECONDS:
+            _burst(rotation, 1)
         return _burst(rotation, count)
 
     return sample
