@@ -28,14 +28,14 @@ class Backward {
         top_(p),
         deltas_(p.full.n_top),
         grad_top_(p.full.n_top, p.v_dim),
-        transposed_(whole_vectors(max(p.qk_dim, p.v_dim)), kBlock),
-        k_(kBlock, p.qk_dim),
-        grad_k_(kBlock, p.qk_dim),
-        grad_v_(kBlock, p.v_dim),
-        weights_(min(p.full.n_top, kTile), kBlock),
-        grad_logits_(min(p.full.n_top, kTile), kBlock),
+        block_(kBlock * whole_vectors(max(p.qk_dim, p.v_dim))),
+        weights_(p.full.n_top, kBlock),
+        grad_logits_(p.full.n_top, kBlock),
         fill_(1, p.v_dim),
-        row_(1, max(p.qk_dim, p.v_dim)) {}
+        row_(1, max(p.qk_dim, p.v_dim)),
+        zeros_(1, p.qk_dim) {
+    zeros_.clear(1);
+  }
 
   // When masked, the running sum goes up from the last row, and only earlier parts need a total.
   void sum_fill(const Head& head, int64_t slot) {
@@ -45,49 +45,32 @@ class Backward {
     sum.clear(1);
     for (int first = head.queries.begin; first < head.queries.end; first += kBlock) {
       const Span rows = head.queries.cut(first);
-      load_fill_gradient(head, rows);
-      add_column_sums(sum.data, grad_v_, rows.size());
+      add_column_sums(sum.data, load_fill_gradient(head, rows), rows.size());
     }
   }
 
   void attend(const Head& head, int64_t slot) {
     const View grad_q = shared_.grad_q.from((slot * head.parts + head.part) * p_.full.n_top);
-    const Rows grad_k = head.rows(grads_.k, head.k_len, p_.qk_dim);
-    const Rows grad_v = head.rows(grads_.v, head.k_len, p_.v_dim);
+    const Head next = head.following();
     load_top(head);
     grad_q.clear(head.n_top);
     sum_parts(fill_, shared_.fill_sums.from(slot * head.parts),
               {p_.masked ? head.part + 1 : 0, head.parts}, p_.masked ? 1 : 1.0f / head.k_len);
 
     for (int block = ceil_div(head.keys.size(), kBlock) - 1; block >= 0; --block) {
-      const int first = head.keys.begin + block * kBlock;
-      const Span keys = head.keys.cut(first), coming = head.keys.cut(first - kBlock);
-      const Span rows = top_.seeing(keys);
-      if (p_.masked) ahead_.request(grad_out(head)[coming]);
-      ahead_.request(head.v[coming]);
-      ahead_.request(head.k[coming]);
-      ahead_.request(grad_v[keys]);
-      ahead_.request(grad_k[keys]);
-      if (p_.masked) {
-        load_fill_gradient(head, keys);
-        accumulate_rows(fill_.data, grad_v_, keys.size(), Direction::kUp);
-      } else {
-        for (int r = 0; r < keys.size(); ++r) scale_row(grad_v_[r], fill_.data, 1, fill_.width);
-      }
-      if (rows.size() == 0) grad_k_.clear(keys.size());
-      for (int row = rows.begin; row < rows.end; row += kTile) {
-        const Write write = row == rows.begin ? Write::kAssign : Write::kAdd;
-        attend_tile(head, rows.cut(row, kTile), keys, grad_q, write);
-      }
-      store_rows(grad_k[keys], grad_k_);
-      store_rows(grad_v[keys], grad_v_);
+      const Span keys = head.keys.cut(head.keys.begin + block * kBlock);
+      look_ahead(head, next, keys);
+      differentiate_weights(head, keys, grad_q);
+      write_grad_k(head, keys);
+      // Zeroed here, where the products can prefetch for it.
+      store_repeated(grads_of(head).q[keys], zeros_.data);
+      write_grad_v(head, keys);
     }
   }
 
   void write_grad_q(const Head& head, int64_t slot) {
-    const Rows grad_q = head.rows(grads_.q, head.q_len, p_.qk_dim);
-    row_.clear(1);
-    store_repeated(grad_q[head.queries], row_.data);
+    const Rows grad_q = grads_of(head).q;
+    store_repeated(grad_q[head.queries.cut(head.k_len, head.q_len)], zeros_.data);
     top_.locate(head);
     const Span rows = top_.within(head.queries);
     for (int i = rows.begin; i < rows.end; ++i) {
@@ -104,21 +87,52 @@ class Backward {
       &Backward::sum_fill, &Backward::attend, &Backward::write_grad_q};
 
  private:
-  Rows grad_out(const Head& head) const { return head.rows(grads_.out, head.q_len, p_.v_dim); }
+  struct GradientRows {
+    Rows out, q, k, v;
+  };
 
-  // Leaves in grad_v_ the gradient that these rows pass to the sums that filled them.
-  void load_fill_gradient(const Head& head, Span rows) {
-    load_rows(grad_v_, grad_out(head)[rows]);
-    const Span selected = top_.within(rows);
-    for (int i = selected.begin; i < selected.end; ++i) {
-      if (rows.contains(top_.positions[i])) grad_v_.from(top_.positions[i] - rows.begin).clear(1);
+  GradientRows grads_of(const Head& head) const {
+    return {head.like(head.out, grads_.out), head.like(head.q, grads_.q),
+            head.like(head.k, grads_.k), head.like(head.v, grads_.v)};
+  }
+
+  // Least urgent first.
+  void look_ahead(const Head& head, const Head& next, Span keys) {
+    const GradientRows grads = grads_of(head);
+    const Span coming = head.keys.cut(keys.begin - kBlock);
+    if (coming.size() == 0) {
+      const Span last = next.keys.cut((next.k_len - 1) / kBlock * kBlock);
+      ahead_.request(next.k[last]);
+      ahead_.request(next.v[last]);
+      ahead_.request(next.q, next.selected, next.n_top);
+      ahead_.request(next.out, next.selected, next.n_top);
+      if (p_.masked) ahead_.request(grads_of(next).out, next.selected, next.n_top);
     }
-    if (p_.mean_fill) divide_by_row_numbers(grad_v_, rows);
+    ahead_.request(p_.masked ? grads.out[coming] : grads_of(next).out[keys]);
+    ahead_.request(head.k[coming]);
+    ahead_.request(head.v[coming]);
+    ahead_.request(grads.v[keys]);
+    ahead_.request(grads.q[keys]);
+    ahead_.request(grads.k[keys]);
+  }
+
+  View block(int columns) const { return {block_, whole_vectors(columns)}; }
+
+  // The gradient that these rows pass to the sums that filled them.
+  View load_fill_gradient(const Head& head, Span rows) {
+    const View grads = block(p_.v_dim);
+    load_rows(grads, grads_of(head).out[rows]);
+    const Span top = top_.within(rows);
+    for (int i = top.begin; i < top.end; ++i) {
+      if (rows.contains(top_.positions[i])) grads.from(top_.positions[i] - rows.begin).clear(1);
+    }
+    if (p_.mean_fill) divide_by_row_numbers(grads, rows);
+    return grads;
   }
 
   void load_top(const Head& head) {
     top_.load(head);
-    gather_rows(grad_top_, grad_out(head), &top_.positions[0], head.n_top);
+    top_.gather(grad_top_, grads_of(head).out);
     for (int i = 0; i < head.n_top; ++i) {
       load_rows(row_, head.out.row(top_.positions[i]));
       Vec dot = {};
@@ -127,27 +141,48 @@ class Backward {
     }
   }
 
-  void attend_tile(const Head& head, Span tile, Span keys, View grad_q, Write write_grad_k) {
-    const int rows = tile.size(), count = keys.size();
-    const View grad_top = grad_top_.from(tile.begin), q_top = top_.scaled.from(tile.begin);
-    load_transposed(transposed_, head.v[keys]);
-    multiply(grad_logits_, Write::kAssign, grad_top, transposed_, {rows, count, p_.v_dim}, ahead_);
-    load_transposed(transposed_, head.k[keys]);
-    top_.logits(weights_, tile, transposed_, keys, p_.qk_dim, ahead_);
-    for (int i = tile.begin; i < tile.end; ++i)
-      differentiate_softmax(head, i, i - tile.begin, keys);
-    load_rows(k_, head.k[keys]);
-    multiply(grad_q.from(tile.begin), Write::kAdd, grad_logits_, k_, {rows, p_.qk_dim, count},
-             ahead_);
-    multiply(grad_k_, write_grad_k, transposed(grad_logits_), q_top, {count, p_.qk_dim, rows},
-             ahead_);
-    multiply(grad_v_, Write::kAdd, transposed(weights_), grad_top, {count, p_.v_dim, rows}, ahead_);
+  // Leaves P in weights_ and dS in grad_logits_, and adds these keys' share to dQ.
+  void differentiate_weights(const Head& head, Span keys, View grad_q) {
+    const Span top = top_.seeing(keys);
+    if (top.size() == 0) return;
+    const View grad_logits = grad_logits_.from(top.begin);
+    load_transposed(block(kBlock), head.v[keys]);
+    multiply(grad_logits, Write::kAssign, grad_top_.from(top.begin), block(kBlock),
+             {top.size(), keys.size(), p_.v_dim}, ahead_);
+    load_transposed(block(kBlock), head.k[keys]);
+    top_.logits(weights_, block(kBlock), keys, p_.qk_dim, ahead_);
+    for (int i = top.begin; i < top.end; ++i) differentiate_softmax(head, i, keys);
+    load_rows(block(p_.qk_dim), head.k[keys]);
+    multiply(grad_q.from(top.begin), Write::kAdd, grad_logits, block(p_.qk_dim),
+             {top.size(), p_.qk_dim, keys.size()}, ahead_);
+  }
+
+  void write_grad_k(const Head& head, Span keys) {
+    const Span top = top_.seeing(keys);
+    const View sums = block(p_.qk_dim);
+    if (top.size() == 0) sums.clear(keys.size());
+    multiply(sums, Write::kAssign, transposed(grad_logits_.from(top.begin)),
+             top_.scaled.from(top.begin), {keys.size(), p_.qk_dim, top.size()}, ahead_);
+    store_rows(grads_of(head).k[keys], sums);
+  }
+
+  void write_grad_v(const Head& head, Span keys) {
+    const Span top = top_.seeing(keys);
+    const View sums = block(p_.v_dim);
+    if (p_.masked) {
+      accumulate_rows(fill_.data, load_fill_gradient(head, keys), keys.size(), Direction::kUp);
+    } else {
+      for (int r = 0; r < keys.size(); ++r) scale_row(sums[r], fill_.data, 1, fill_.width);
+    }
+    multiply(sums, Write::kAdd, transposed(weights_.from(top.begin)), grad_top_.from(top.begin),
+             {keys.size(), p_.v_dim, top.size()}, ahead_);
+    store_rows(grads_of(head).v[keys], sums);
   }
 
   // In place: logits become weights, and the weights' gradient becomes the logits'.
-  INFORMER_INLINE void differentiate_softmax(const Head& head, int query, int row, Span keys) {
+  INFORMER_INLINE void differentiate_softmax(const Head& head, int query, Span keys) {
     const float lse = head.lse[query], delta = deltas_[query];
-    float *weights = weights_[row], *grads = grad_logits_[row];
+    float *weights = weights_[query], *grads = grad_logits_[query];
     for (int c = 0; c < keys.size(); c += kLanes) {
       const Vec softmax = exp(vec(weights + c) - lse);
       const Vec factors = p_.drop_threshold
@@ -164,7 +199,9 @@ class Backward {
   Lookahead ahead_;
   TopQueries top_;
   Buffer<float> deltas_;
-  Matrix grad_top_, transposed_, k_, grad_k_, grad_v_, weights_, grad_logits_, fill_, row_;
+  Matrix grad_top_;
+  Buffer<float> block_;
+  Matrix weights_, grad_logits_, fill_, row_, zeros_;
 };
 
 }  // namespace

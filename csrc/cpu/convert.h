@@ -91,11 +91,13 @@ INFORMER_INLINE void store_prefix(char* address, Bits bits, int bytes) {
 #endif
 }
 
+constexpr int element_size(DType dtype) { return dtype == DType::kFloat32 ? 4 : 2; }
+
 // Both take the vector at `column` of a row, and touch nothing from column `width` on.
 template <DType kType>
 struct Elements {
   using Bits = std::conditional_t<kType == DType::kFloat32, Vec, Halves>;
-  static constexpr int kSize = sizeof(Bits) / kLanes;
+  static constexpr int kSize = element_size(kType);
 
   static INFORMER_INLINE Vec load(const char* row, int column, int width) {
     Bits bits;

@@ -32,7 +32,7 @@ class Forward {
         top_(p),
         k_transposed_(whole_vectors(p.qk_dim), kBlock),
         v_(kBlock, p.v_dim),
-        weights_(min(p.full.n_top, kTile), kBlock),
+        weights_(p.full.n_top, kBlock),
         row_(1, p.v_dim) {}
 
   void score(const Head& head, int64_t slot) {
@@ -71,19 +71,10 @@ class Forward {
     sum_parts(v_sum, shared_.v_sums.from(slot * head.parts), {0, p_.masked ? head.part : 0}, 1);
 
     const Head next = head.following();
-    ahead_.request(next.k[next.keys.cut(0)]);
-    ahead_.request(next.q[next.queries.cut(0)]);
     for (int first = head.keys.begin; first < head.keys.end; first += kBlock) {
-      const Span keys = head.keys.cut(first), coming = head.keys.cut(first + kBlock);
-      const Span rows = top_.seeing(keys);
-      ahead_.request(head.v[coming]);
-      ahead_.request(head.k[coming]);
-      if (p_.masked) ahead_.request(head.out[keys]);
-      if (rows.size()) load_transposed(k_transposed_, head.k[keys]);
-      load_rows(v_, head.v[keys]);
-      for (int row = rows.begin; row < rows.end; row += kTile) {
-        attend_tile(rows.cut(row, kTile), keys, softmax, weighted);
-      }
+      const Span keys = head.keys.cut(first);
+      look_ahead(head, next, keys);
+      attend_block(head, keys, softmax, weighted);
       if (p_.masked) {
         accumulate_rows(v_sum.data, v_, keys.size(), Direction::kDown);
         if (p_.mean_fill) divide_by_row_numbers(v_, keys);
@@ -111,18 +102,31 @@ class Forward {
       &Forward::score, &Forward::select, &Forward::attend, &Forward::fill};
 
  private:
-  void attend_tile(Span tile, Span keys, RunningSoftmax* softmax, View weighted) {
-    top_.logits(weights_, tile, k_transposed_, keys, p_.qk_dim, ahead_);
-    for (int i = tile.begin; i < tile.end; ++i) {
-      float* weights = weights_[i - tile.begin];
-      softmax[i].advance(weights, keys.size(), weighted[i], weighted.width);
+  // Least urgent first.
+  void look_ahead(const Head& head, const Head& next, Span keys) {
+    const Span coming = head.keys.cut(keys.begin + kBlock);
+    if (p_.per_query || keys.begin == 0) ahead_.request(next.k[keys]);
+    if (coming.size() == 0) ahead_.request(next.q[Span{0, kBlock}]);
+    ahead_.request(head.out[keys]);
+    ahead_.request(head.v[coming]);
+    ahead_.request(head.k[coming]);
+  }
+
+  // Leaves the block of V in v_.
+  void attend_block(const Head& head, Span keys, RunningSoftmax* softmax, View weighted) {
+    const Span top = top_.seeing(keys);
+    if (top.size()) load_transposed(k_transposed_, head.k[keys]);
+    top_.logits(weights_, k_transposed_, keys, p_.qk_dim, ahead_);
+    for (int i = top.begin; i < top.end; ++i) {
+      softmax[i].advance(weights_[i], keys.size(), weighted[i], weighted.width);
       if (!p_.drop_threshold) continue;
       for (int c = 0; c < keys.size(); c += kLanes) {
-        vec(weights + c) *= dropout_factors(p_, top_.dropout_states[i], keys.begin + c);
+        vec(weights_[i] + c) *= dropout_factors(p_, top_.dropout_states[i], keys.begin + c);
       }
     }
-    multiply(weighted.from(tile.begin), Write::kAdd, weights_, v_,
-             {tile.size(), p_.v_dim, keys.size()}, ahead_);
+    load_rows(v_, head.v[keys]);
+    multiply(weighted.from(top.begin), Write::kAdd, weights_.from(top.begin), v_,
+             {top.size(), p_.v_dim, keys.size()}, ahead_);
   }
 
   // Leaves a selected query's output in row_, and returns the log of its softmax's denominator.

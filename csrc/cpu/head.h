@@ -12,10 +12,14 @@ struct Head : Extents {
       : Extents(head_extents(p, index)), p(p), index(index), part(part), parts(parts) {}
 
   Rows rows(const Tensor& tensor, int count, int width) const {
-    Rows rows{static_cast<char*>(tensor.data), 0, count, width, p.dtype};
-    rows.data += (head_data<char>(tensor, p, index) - rows.data) * rows.element_size();
-    rows.stride = tensor.row_stride * rows.element_size();
-    return rows;
+    const int size = element_size(p.dtype);
+    const int64_t offset = sequence * tensor.batch_stride + within_sequence * tensor.head_stride;
+    return {static_cast<char*>(tensor.data) + offset * size, tensor.row_stride * size, count, width,
+            p.dtype};
+  }
+
+  Rows like(Rows shape, const Tensor& tensor) const {
+    return rows(tensor, shape.count, shape.width);
   }
 
   // This part's whole blocks of a sequence.
@@ -30,6 +34,7 @@ struct Head : Extents {
 
   const Problem& p;
   const int index, part, parts;
+  const int sequence = index / p.heads, within_sequence = index % p.heads;
   const Span queries = share(q_len), keys = share(k_len);
   const Rows q = rows(p.q, q_len, p.qk_dim), k = rows(p.k, k_len, p.qk_dim);
   const Rows v = rows(p.v, k_len, p.v_dim), out = rows(p.out, q_len, p.v_dim);

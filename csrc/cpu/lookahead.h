@@ -7,35 +7,43 @@
 namespace informer::cpu {
 namespace {
 
+// Addresses are integers here: a prefetch may be aimed anywhere, but a pointer may not.
 struct Stream {
-  const char* row;
-  int64_t stride;
-  int rows_left, row_bytes;
+  uintptr_t first, stride;
+  const int64_t* picks;  // which rows, if not all
+  int next, count, row_bytes;
+
+  bool done() const { return next == count; }
 
   INFORMER_INLINE void fetch_row() {
-    if (rows_left == 0) return;
-    for (int byte = 0; byte < row_bytes; byte += kCacheLine) __builtin_prefetch(row + byte, 0, 2);
-    row += stride;
-    --rows_left;
+    if (done()) return;
+    const uintptr_t row = first + stride * (picks ? picks[next] : next);
+    for (uintptr_t line = row & -kCacheLine; line < row + row_bytes; line += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(line), 0, 2);
+    }
+    ++next;
   }
 };
 
 // A stack: the latest request is served first, and the oldest is forgotten when it is full.
 class Lookahead {
  public:
-  void request(Rows rows) {
-    if (rows.count == 0) return;
+  void request(Rows rows) { request(rows, nullptr, rows.count); }
+
+  void request(Rows rows, const int64_t* picks, int count) {
+    if (count == 0) return;
     top_ = (top_ + 1) % kDepth;
-    streams_[top_] = {rows.data, rows.stride, rows.count, rows.row_bytes()};
+    streams_[top_] = {uintptr_t(rows.data), uintptr_t(rows.stride), picks, 0, count,
+                      rows.row_bytes()};
   }
 
   Stream& current() {
-    if (streams_[top_].rows_left == 0) top_ = (top_ + kDepth - 1) % kDepth;
+    if (streams_[top_].done()) top_ = (top_ + kDepth - 1) % kDepth;
     return streams_[top_];
   }
 
  private:
-  static constexpr unsigned kDepth = 8;
+  static constexpr unsigned kDepth = 16;
   Stream streams_[kDepth] = {};
   unsigned top_ = 0;
 };

@@ -19,6 +19,12 @@ struct Factor {
   int row_step, depth_step;
 
   Factor(View view) : data(view.data), row_step(view.width), depth_step(1) {}
+
+  Factor from(int64_t row, int64_t depth = 0) const {
+    Factor rest = *this;
+    rest.data += row * row_step + depth * depth_step;
+    return rest;
+  }
 };
 
 inline Factor transposed(View view) {
@@ -36,9 +42,9 @@ enum class Write { kAssign, kAdd };
 
 // Sums start from zero even when adding to C, so a long sum is a short sum of short sums.
 template <int kRows, int kVectors>
-void multiply_patch(View c, Write write, const Factor& a, View b, int depth, Stream& prefetch) {
+__attribute__((noinline)) void multiply_patch(View c, Write write, const Factor& a, View b,
+                                              int depth, Stream& stream) {
   Vec sums[kRows][kVectors] = {};
-  Stream stream = prefetch;
   const float *a_column = a.data, *b_row = b.data;
   const int64_t row_step = a.row_step, depth_step = a.depth_step;
   for (int d = 0; d < depth; ++d, a_column += depth_step, b_row += b.width) {
@@ -51,7 +57,6 @@ void multiply_patch(View c, Write write, const Factor& a, View b, int depth, Str
       }
     }
   }
-  prefetch = stream;
   INFORMER_UNROLL
   for (int r = 0; r < kRows; ++r) {
     INFORMER_UNROLL
@@ -71,23 +76,29 @@ INFORMER_INLINE void with_constant(int count, Body body) {
   body(std::integral_constant<int, kLimit>{});
 }
 
-// C = A B, or C += A B.
-void multiply(View c, Write write, Factor a, View b, Shape shape, Lookahead& ahead) {
-  for (int column = 0; column < shape.columns; column += kPatchVectors * kLanes) {
-    with_constant<kPatchVectors>(ceil_div(shape.columns - column, kLanes), [&](auto vectors) {
-      Factor a_rows = a;
-      for (int row = 0, count; row < shape.rows; row += count) {
-        // Two middling patches hide the latency of a multiply-add; a very thin one does not.
-        const int left = shape.rows - row;
-        count = left <= kPatchRows ? left : min(kPatchRows, ceil_div(left, 2));
-        a_rows.data = a.data + row * a.row_step;
-        with_constant<kPatchRows>(count, [&](auto rows) {
-          multiply_patch<decltype(rows)::value, decltype(vectors)::value>(
-              {c[row] + column, c.width}, write, a_rows, {b.data + column, b.width}, shape.depth,
-              ahead.current());
-        });
-      }
+template <int kVectors>
+void multiply_panel(View c, Write write, Factor a, View b, int rows, int depth, Lookahead& ahead) {
+  for (int row = 0, count; row < rows; row += count) {
+    // Two middling patches hide the latency of a multiply-add; a very thin one does not.
+    const int left = rows - row;
+    count = left <= kPatchRows ? left : min(kPatchRows, ceil_div(left, 2));
+    with_constant<kPatchRows>(count, [&](auto patch_rows) {
+      multiply_patch<patch_rows, kVectors>(c.from(row), write, a.from(row), b, depth,
+                                           ahead.current());
     });
+  }
+}
+
+// C = A B, or C += A B, a panel of B at a time so that it stays in the first-level cache.
+void multiply(View c, Write write, Factor a, View b, Shape shape, Lookahead& ahead) {
+  for (int d = 0; d < shape.depth; d += kBlock, write = Write::kAdd) {
+    for (int column = 0; column < shape.columns; column += kPatchVectors * kLanes) {
+      with_constant<kPatchVectors>(ceil_div(shape.columns - column, kLanes), [&](auto vectors) {
+        multiply_panel<vectors>({c.data + column, c.width}, write, a.from(0, d),
+                                {b[d] + column, b.width}, shape.rows, min(kBlock, shape.depth - d),
+                                ahead);
+      });
+    }
   }
 }
 

@@ -26,29 +26,30 @@ struct Rows {
   int count, width;
   DType dtype;
 
-  int element_size() const { return dtype == DType::kFloat32 ? 4 : 2; }
-  int row_bytes() const { return width * element_size(); }
+  int row_bytes() const { return width * element_size(dtype); }
   char* operator[](int row) const { return data + row * stride; }
+  // Those of the span's rows that exist.
   Rows operator[](Span span) const {
+    span = {min(span.begin, count), min(span.end, count)};
     return {(*this)[span.begin], stride, span.size(), width, dtype};
   }
-  Rows row(int index) const { return (*this)[Span{index, index + 1}]; }
+  Rows row(int index) const { return {(*this)[index], stride, 1, width, dtype}; }
 };
 
-// Columns past the width become zero.
-void load_rows(View to, Rows from) {
+// Row r of `to` becomes row index(r) of `from`. Columns past the width become zero.
+template <typename Index>
+void gather_rows(View to, Rows from, int count, Index index) {
   with_elements(from.dtype, [=](auto elements) {
-    for (int r = 0; r < from.count; ++r) {
-      for (int c = 0; c < from.width; c += kLanes) {
-        vec(to[r] + c) = elements.load(from[r], c, from.width);
-      }
+    for (int r = 0; r < count; ++r) {
+      const char* row = from[index(r)];
+      for (int c = 0; c < from.width; c += kLanes)
+        vec(to[r] + c) = elements.load(row, c, from.width);
     }
   });
 }
 
-template <typename Index>
-void gather_rows(View to, Rows from, const Index* rows, int count) {
-  for (int i = 0; i < count; ++i) load_rows(to.from(i), from.row(rows[i]));
+void load_rows(View to, Rows from) {
+  gather_rows(to, from, from.count, [](int r) { return r; });
 }
 
 // to[column][row], for up to kBlock rows. The last row is repeated to fill its vector.

@@ -54,10 +54,11 @@ class SharedSampleScorer {
   }
 
  private:
+  static constexpr int kTile = 60;  // sampled keys at a time
+
   void gather(const Head& head, int first, int count) {
-    int keys[kTile];
-    for (int j = 0; j < count; ++j) keys[j] = shared_sample_key(head.p, first + j, head.k_len);
-    gather_rows(sample_, head.k, keys, count);
+    gather_rows(sample_, head.k, count,
+                [&](int j) { return shared_sample_key(head.p, first + j, head.k_len); });
   }
 
   Matrix sample_, q_transposed_, dots_;
@@ -69,7 +70,8 @@ class PerQueryScorer {
   PerQueryScorer(const Problem& p, int threads)
       : q_(kLanes, p.qk_dim),
         products_(kKeysAtOnce * kLanes, kLanes),
-        dense_k_(affords_copy(p, threads) ? int64_t{p.full.k_len} * p.qk_dim * 4 : 0) {}
+        dense_k_(affords_copy(p, threads) ? int64_t{p.full.k_len} * p.qk_dim * element_size(p.dtype)
+                                          : 0) {}
 
   void score(const Head& head, float* scores, Lookahead& ahead) {
     const Rows k = dense_keys(head.k);

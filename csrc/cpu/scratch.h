@@ -10,9 +10,8 @@ namespace informer::cpu {
 namespace {
 
 constexpr int kCacheLine = 64;
-// Sequences are walked kBlock rows at a time, against up to kTile selected queries or sampled keys.
+// Sequences are walked this many rows at a time.
 constexpr int kBlock = 64;
-constexpr int kTile = 60;
 
 // Uninitialised. Throws std::bad_alloc.
 template <typename T>

@@ -25,11 +25,15 @@ class TopQueries {
 
   void load(const Head& head) {
     locate(head);
-    gather_rows(scaled, head.q, &positions[0], count_);
+    gather(scaled, head.q);
     for (int i = 0; i < count_; ++i) {
       scale_row(scaled[i], scaled[i], head.p.scale, scaled.width);
       if (dropout_states) dropout_states[i] = dropout_row_state(head.p, head.index, positions[i]);
     }
+  }
+
+  void gather(View to, Rows from) const {
+    gather_rows(to, from, count_, [this](int i) { return positions[i]; });
   }
 
   // Which of them lie at these positions.
@@ -38,12 +42,14 @@ class TopQueries {
   // Which of them see any of these keys.
   Span seeing(Span keys) const { return {masked_ ? count_before(keys.begin) : 0, count_}; }
 
-  void logits(View to, Span tile, View k_transposed, Span keys, int depth, Lookahead& ahead) const {
-    multiply(to, Write::kAssign, scaled.from(tile.begin), k_transposed,
-             {tile.size(), keys.size(), depth}, ahead);
-    for (int i = tile.begin; i < tile.end; ++i) {
+  // Row i of `to` is for query i.
+  void logits(View to, View k_transposed, Span keys, int depth, Lookahead& ahead) const {
+    const Span top = seeing(keys);
+    multiply(to.from(top.begin), Write::kAssign, scaled.from(top.begin), k_transposed,
+             {top.size(), keys.size(), depth}, ahead);
+    for (int i = top.begin; i < top.end; ++i) {
       const int end = masked_ ? min(keys.end, positions[i] + 1) : keys.end;
-      hide_keys(to[i - tile.begin], end - keys.begin, keys.size());
+      if (end < keys.begin + kBlock) hide_keys(to[i], end - keys.begin, keys.size());
     }
   }
 
