@@ -110,8 +110,8 @@ def _clear(head: Head, grad_q: Rows, variant: tl.constexpr) -> None:
 def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> None:
     """dK and dV of this split's keys, and its part of dQ.
 
-    Keys run from last to first, within a tile too, which makes the gradient of a running sum
-    a running sum itself. dK and dV are summed transposed, `[width, keys]`, so that every product
+    A masked call takes keys from last to first, which makes the gradient of its running sum a
+    running sum too. dK and dV are summed transposed, `[width, keys]`, so that every product
     stays tall enough for Hopper's tensor cores however few keys a step takes.
     """
     start, end = own_span(head.k_len)
@@ -130,8 +130,9 @@ def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> 
         top = _load_top(call, head, grad_out, tile, variant)
 
     for done in tl.range(0, end - start, variant.blocks.keys, disable_licm=True):
-        keys = end - 1 - done - tl.arange(0, variant.blocks.keys)
-        real = keys >= start
+        steps = done + tl.arange(0, variant.blocks.keys)
+        keys = end - 1 - steps if variant.masked else start + steps
+        real = steps < end - start
         k = load_rows(head.k, keys, real, variant.qk_dim, variant.qk_width)
         v = load_rows(head.v, keys, real, variant.v_dim, variant.v_width)
         if variant.masked:
@@ -194,12 +195,13 @@ def _through_values(
 ) -> tuple[tl.tensor, tl.tensor]:
     """Recomputes a `[queries, keys]` tile of the softmax, and adds its term to dV."""
     dots = tl.dot(top.q, tl.trans(k), input_precision=variant.precision)
-    exponents = dots * (call.settings.scale * LOG2_E) - top.lse[:, None]
     visible = real[None, :]
     if variant.masked:
         visible = visible & (keys[None, :] <= top.rows[:, None])
-    # The rounding of a huge lse must not lift a weight above 1.
-    softmax = tl.exp2(tl.where(visible, tl.where(exponents > 0, 0.0, exponents), float("-inf")))
+    # Masking first keeps the scaling out of an FMA, so logits round as they did for `delta`.
+    logits = tl.where(visible, dots * (call.settings.scale * LOG2_E), float("-inf"))
+    exponents = logits - top.lse[:, None]
+    softmax = tl.exp2(tl.where(exponents > 0, 0.0, exponents))  # a huge lse may round far down
     weights = _dropped(call, top, keys, softmax, variant).to(k.dtype)
     grad_v = tl.dot(tl.trans(top.grad_out), weights, grad_v, input_precision=variant.precision)
     return softmax, grad_v

@@ -39,7 +39,7 @@ MAX_SPLITS = 32
 PROGRAMS_PER_PROCESSOR = 2
 
 # (forward, backward) by the padded head size, from 64 up. These fit sm_86's shared memory.
-_SMALLEST = Blocks(16, 16, 16, stages=1)
+_SMALLEST = Blocks(16, 16, 16, warps=8, stages=1)
 _HALF = {
     64: (Blocks(64, 64, 128, stages=4), Blocks(64, 32, 64)),
     128: (Blocks(64, 32, 64), Blocks(64, 16, 16, warps=8, stages=2)),
@@ -69,10 +69,12 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
         return Tiles(_SMALLEST, _SMALLEST, splits, "ieee")
     half, full = (_HOPPER_HALF, _HOPPER_FLOAT) if card.capability == 90 else (_HALF, _FLOAT)
     table = full if plan.dtype == torch.float32 else half
-    forward, backward = table[padded(max(plan.qk_dim, plan.v_dim, 64))]
+    width = padded(max(plan.qk_dim, plan.v_dim, 64))
+    forward, backward = table[width]
     if plan.masked:  # a step also holds a tile of the running sum's gradient
         backward = replace(backward, keys=max(16, backward.keys // 2))
-    return Tiles(forward, backward, splits, "tf32x3")
+    # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
+    return Tiles(forward, backward, splits, "tf32x3" if width < 256 else "ieee")
 
 
 def _choose_splits(plan: Plan, card: Card) -> int:

@@ -59,6 +59,7 @@ def test_the_widest_head_of_each_tile_choice_fits(measure, capability, head_size
 
 RARE_CALLS = {
     "tf32": {"dtype": torch.float32, "tf32": True, **DECODER},
+    "wide_tf32": {"dtype": torch.float32, "tf32": True, "head_size": 256, **DECODER},
     "odd_heads": {"qk_dim": 1, "v_dim": 10, "aligned": False},
     "unaligned": {"head_size": 80, "aligned": False, **DECODER},
     "wide_values": {"qk_dim": 8, "v_dim": 256},
