@@ -70,7 +70,7 @@ class Backward {
 
   void write_grad_q(const Head& head, int64_t slot) {
     const Rows grad_q = grads_of(head).q;
-    store_repeated(grad_q[head.queries.cut(head.k_len, head.q_len)], zeros_.data);
+    store_repeated(grad_q[head.queries.cut(head.k_len, head.q_len - head.k_len)], zeros_.data);
     top_.locate(head);
     const Span rows = top_.within(head.queries);
     for (int i = rows.begin; i < rows.end; ++i) {

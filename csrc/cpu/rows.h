@@ -27,7 +27,7 @@ struct Rows {
   DType dtype;
 
   int row_bytes() const { return width * element_size(dtype); }
-  char* operator[](int row) const { return data + row * stride; }
+  char* operator[](int64_t row) const { return data + row * stride; }
   // Those of the span's rows that exist.
   Rows operator[](Span span) const {
     span = {min(span.begin, count), min(span.end, count)};

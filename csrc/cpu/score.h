@@ -11,10 +11,12 @@ namespace {
 struct Score {
   Vec largest = splat(-kInfinity), sum = {};
 
-  INFORMER_INLINE void include(Vec dots) {
-    largest = max(dots, largest);
-    sum += dots;
+  INFORMER_INLINE void include(Vec maxima, Vec sums) {
+    largest = max(maxima, largest);
+    sum += sums;
   }
+
+  INFORMER_INLINE void include(Vec dots) { include(dots, dots); }
 
   // A NaN that the maximum passed over is still in the sum.
   Vec value(int k_len) const { return largest - sum / float(k_len); }
@@ -68,44 +70,22 @@ class SharedSampleScorer {
 class PerQueryScorer {
  public:
   PerQueryScorer(const Problem& p, int threads)
-      : q_(kLanes, p.qk_dim),
-        products_(kKeysAtOnce * kLanes, kLanes),
+      : products_(kTile, kLanes),
         dense_k_(affords_copy(p, threads) ? int64_t{p.full.k_len} * p.qk_dim * element_size(p.dtype)
                                           : 0) {}
 
   void score(const Head& head, float* scores, Lookahead& ahead) {
     const Rows k = dense_keys(head.k);
-    const int n_sample = head.p.full.n_sample;
-    for (int first = head.queries.begin; first < head.queries.end; first += kLanes) {
-      const Span queries = head.queries.cut(first, kLanes);
-      ahead.request(head.q[head.queries.cut(first + kLanes, kLanes)]);
-      load_rows(q_, head.q[queries]);
-      if (queries.size() < kLanes) products_.clear(kKeysAtOnce * kLanes);
-      Score score;
-      for (int tile = 0; tile < n_sample; tile += kKeysAtOnce) {
-        const int count = min(kKeysAtOnce, n_sample - tile);
-        const int64_t* sample = head.p.sample_index + int64_t{first} * n_sample + tile;
-        with_elements(k.dtype, [&](auto elements) {
-          for (int c = 0; c < k.width; c += kPanel * kLanes) {
-            with_constant<kPanel>(ceil_div(k.width - c, kLanes), [&](auto vectors) {
-              multiply_panel<decltype(elements), decltype(vectors)::value>(
-                  k, c, sample, n_sample, queries.size(), count, ahead.current());
-            });
-          }
-        });
-        for (int j = 0; j < count; ++j) {
-          Vec products[kLanes];
-          INFORMER_UNROLL
-          for (int i = 0; i < kLanes; ++i) products[i] = vec(products_[j * kLanes + i]);
-          score.include(sum_each(products));
-        }
-      }
-      vec(scores + first) = score.value(head.k_len);
-    }
+    products_.clear(kTile);
+    with_elements(k.dtype, [&](auto elements) {
+      with_constant<kPanel>(ceil_div(k.width, kLanes), [&](auto vectors) {
+        score_queries<decltype(elements), vectors>(head, k, scores, ahead);
+      });
+    });
   }
 
  private:
-  static constexpr int kKeysAtOnce = 20;
+  static constexpr int kTile = 64;  // sampled keys at a time
   static constexpr int kPanel = 8;  // vectors of a query held in registers
   // The threads' copies of K may take one part in this many of the output's size.
   static constexpr int kOutputPerCopy = 16;
@@ -124,30 +104,70 @@ class PerQueryScorer {
     return dense;
   }
 
-  // Adds some columns' share of each dot product to products_, not yet summed over lanes.
   template <typename Elements, int kVectors>
-  void multiply_panel(Rows k, int column, const int64_t* sample, int n_sample, int queries,
-                      int count, Stream& prefetch) {
-    for (int i = 0; i < queries; ++i, sample += n_sample) {
-      prefetch.fetch_row();
-      Vec query[kVectors];
-      INFORMER_UNROLL
-      for (int v = 0; v < kVectors; ++v) query[v] = vec(q_[i] + column + v * kLanes);
-      float* product = products_[i];
-      for (int j = 0; j < count; ++j, product += kLanes * kLanes) {
-        const char* key = k[min<uint64_t>(sample[j], k.count - 1)] + column * Elements::kSize;
-        Vec sum = column ? vec(product) : Vec{};
-        INFORMER_UNROLL
-        for (int v = 0; v < kVectors; ++v) {
-          const int width = v + 1 < kVectors ? kVectors * kLanes : k.width - column;
-          sum += query[v] * Elements::load(key, v * kLanes, width);
-        }
-        vec(product) = sum;
+  void score_queries(const Head& head, Rows k, float* scores, Lookahead& ahead) {
+    for (int first = head.queries.begin; first < head.queries.end; first += kLanes) {
+      ahead.request(head.q[head.queries.cut(first + kLanes, kLanes)]);
+      Vec maxima[kLanes] = {}, sums[kLanes] = {};
+      for (int i = 0; i < head.queries.cut(first, kLanes).size(); ++i) {
+        ahead.current().fetch_row();
+        const Score by_lane = score_query<Elements, kVectors>(head, k, first + i);
+        maxima[i] = by_lane.largest;
+        sums[i] = by_lane.sum;
       }
+      transpose(maxima);
+      transpose(sums);
+      Score score;
+      for (int lane = 0; lane < kLanes; ++lane) score.include(maxima[lane], sums[lane]);
+      vec(scores + first) = score.value(head.k_len);
     }
   }
 
-  Matrix q_, products_;
+  // Each lane of the result covers some of the query's sample.
+  template <typename Elements, int kVectors>
+  INFORMER_INLINE Score score_query(const Head& head, Rows k, int query) {
+    const int n_sample = head.p.full.n_sample;
+    const int64_t* sample = head.p.sample_index + int64_t{query} * n_sample;
+    Score score;
+    for (int tile = 0; tile < n_sample; tile += kTile) {
+      const int count = min(kTile, n_sample - tile);
+      multiply_lanes<Elements, kVectors>(head.q[query], k, sample + tile, count);
+      for (int j = 0; j < count; j += kLanes) {
+        Vec products[kLanes];
+        INFORMER_UNROLL
+        for (int i = 0; i < kLanes; ++i) products[i] = vec(products_.data + (j + i) * kLanes);
+        const Vec dots = sum_each(products);
+        const Ints sampled = count_from(j) < count;
+        score.include(sampled ? dots : splat(-kInfinity), sampled ? dots : Vec{});
+      }
+    }
+    return score;
+  }
+
+  // Row j of products_ becomes a vector whose lanes sum to the query's product with key j.
+  template <typename Elements, int kVectors>
+  INFORMER_INLINE void multiply_lanes(const char* q, Rows k, const int64_t* sample, int count) {
+    Vec query[kVectors];
+    const auto width = [&](int v) { return v + 1 < kVectors ? kVectors * kLanes : k.width; };
+    INFORMER_UNROLL
+    for (int v = 0; v < kVectors; ++v) query[v] = Elements::load(q, v * kLanes, width(v));
+    float* products = products_.data;
+    for (int j = 0; j < count; ++j) {
+      const char* key = k[min<uint32_t>(sample[j], k.count - 1)];
+      Vec sum = query[0] * Elements::load(key, 0, width(0));
+      INFORMER_UNROLL
+      for (int v = 1; v < kVectors; ++v)
+        sum += query[v] * Elements::load(key, v * kLanes, width(v));
+      if constexpr (kVectors == kPanel) {
+        for (int c = kPanel * kLanes; c < k.width; c += kLanes) {
+          sum += Elements::load(q, c, k.width) * Elements::load(key, c, k.width);
+        }
+      }
+      vec(products + j * kLanes) = sum;
+    }
+  }
+
+  Matrix products_;
   Buffer<char> dense_k_;
 };
 

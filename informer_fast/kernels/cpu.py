@@ -50,8 +50,8 @@ def _parallel_for_address() -> int | None:
 @cache
 def _warn_once(reason: str) -> None:
     warnings.warn(
-        "informer_fast runs CPU tensors on plain PyTorch operations, which are slower. For the "
-        f"cpu backend, reinstall it with a C++ compiler present. It cannot run now because {reason}",
+        "informer_fast is running CPU tensors on plain PyTorch operations, which are slower than "
+        f"its cpu backend. Installing it with GCC or Clang present builds that backend; {reason}",
         RuntimeWarning,
         stacklevel=1,
     )

@@ -1,5 +1,7 @@
 from functools import partial
 
+import pytest
+
 from informer_fast.kernels import cpu
 from informer_fast.kernels.problem import UnsupportedError
 from tests.kernels.targets import Target
@@ -14,3 +16,6 @@ def targets():
         Target(f"cpu_{name}", build=partial(cpu.Kernels, instruction_set=name)) for name in slower
     ]
     return [Target("cpu"), *variants]
+
+
+needs_module = pytest.mark.skipif(not targets(), reason="the cpu module is not built")
