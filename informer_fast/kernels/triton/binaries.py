@@ -83,6 +83,8 @@ def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
         "num_warps": variant.blocks.warps,
         "num_stages": variant.blocks.stages,
         "enable_fp_fusion": True,
+        # Given no limit, ptxas may spill in order to fit more programs on a processor.
+        "maxnreg": min(255, 2048 // variant.blocks.warps),
     }
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 

@@ -41,8 +41,8 @@ PROGRAMS_PER_PROCESSOR = 2
 # (forward, backward) by the padded head size, from 64 up. These fit sm_86's shared memory.
 _SMALLEST = Blocks(16, 16, 16, warps=8, stages=1)
 _HALF = {
-    64: (Blocks(64, 64, 128, stages=4), Blocks(64, 32, 64)),
-    128: (Blocks(64, 32, 64), Blocks(64, 16, 16, warps=8, stages=2)),
+    64: (Blocks(64, 64, 128, stages=4), Blocks(64, 32, 64, warps=8)),
+    128: (Blocks(64, 32, 64, warps=8), Blocks(32, 16, 32, warps=8)),
     256: (Blocks(32, 16, 16, warps=8, stages=2), Blocks(16, 16, 16, warps=8, stages=2)),
 }
 _FLOAT = {
@@ -53,7 +53,7 @@ _FLOAT = {
 # Hopper's tensor cores read shared memory, which leaves registers for larger tiles.
 _HOPPER_HALF = _HALF | {
     64: (_HALF[64][0], Blocks(64, 64, 64)),
-    128: (_HALF[128][0], Blocks(64, 32, 32)),
+    128: (Blocks(64, 32, 64), Blocks(64, 32, 32)),
 }
 _HOPPER_FLOAT = _FLOAT | {64: (_FLOAT[64][0], Blocks(64, 32, 64, stages=2))}
 
@@ -72,7 +72,8 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
     width = padded(max(plan.qk_dim, plan.v_dim, 64))
     forward, backward = table[width]
     if plan.masked:  # a step also holds a tile of the running sum's gradient
-        backward = replace(backward, keys=max(16, backward.keys // 2))
+        warps = 8 if width > 64 else backward.warps
+        backward = replace(backward, keys=max(16, backward.keys // 2), warps=warps)
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
     return Tiles(forward, backward, splits, "tf32x3" if width < 256 else "ieee")
 
