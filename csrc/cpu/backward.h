@@ -25,6 +25,7 @@ class Backward {
       : p_(p),
         grads_(grads),
         shared_(shared),
+        ahead_(prefetch_period(p)),
         top_(p),
         deltas_(p.full.n_top),
         grad_top_(p.full.n_top, p.v_dim),

@@ -71,8 +71,12 @@ INFORMER_INLINE Bits load_prefix(const char* address, int bytes) {
     return Bits(_mm256_maskz_loadu_epi8(mask, address));
   }
 #else
+  // A call to memcpy would make every loop that inlines this keep its vectors in memory.
   Bits bits{};
-  std::memcpy(&bits, address, bytes);
+  for (int i = 0; i < bytes; i += 2) {
+    std::memcpy(reinterpret_cast<char*>(&bits) + i, address + i, 2);
+    asm("");
+  }
   return bits;
 #endif
 }

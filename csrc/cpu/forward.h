@@ -27,6 +27,7 @@ class Forward {
   Forward(const Problem& p, Shared& shared, int threads)
       : p_(p),
         shared_(shared),
+        ahead_(prefetch_period(p)),
         shared_sample_(p),
         per_query_(p, threads),
         top_(p),

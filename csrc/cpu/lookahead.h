@@ -28,6 +28,8 @@ struct Stream {
 // A stack: the latest request is served first, and the oldest is forgotten when it is full.
 class Lookahead {
  public:
+  explicit Lookahead(int period) : period(period) {}
+
   void request(Rows rows) { request(rows, nullptr, rows.count); }
 
   void request(Rows rows, const int64_t* picks, int count) {
@@ -41,6 +43,8 @@ class Lookahead {
     if (streams_[top_].done()) top_ = (top_ + kDepth - 1) % kDepth;
     return streams_[top_];
   }
+
+  const int period;
 
  private:
   static constexpr unsigned kDepth = 16;

@@ -11,7 +11,16 @@ namespace {
 // The patch of C that stays in registers, which leaves room for a row of B and an element of A.
 constexpr int kPatchRows = 6;
 constexpr int kPatchVectors = kRegisters / 8;
-constexpr int kStepsPerPrefetch = 4;
+
+// How many steps of a patch lie between two prefetched rows, as a power of two. It spreads the
+// prefetches evenly, as each product over a block has about one other block to fetch.
+inline int prefetch_period(const Problem& p) {
+  const int64_t work = int64_t{p.full.n_top} * min(p.qk_dim, p.v_dim) / (p.masked ? 2 : 1);
+  const int64_t steps = work / (kPatchRows * kPatchVectors * kLanes);
+  int period = 1;
+  while (2 * period <= min<int64_t>(steps, kBlock / 2)) period *= 2;
+  return period;
+}
 
 // A, which may be read transposed.
 struct Factor {
@@ -43,12 +52,14 @@ enum class Write { kAssign, kAdd };
 // Sums start from zero even when adding to C, so a long sum is a short sum of short sums.
 template <int kRows, int kVectors>
 __attribute__((noinline)) void multiply_patch(View c, Write write, const Factor& a, View b,
-                                              int depth, Stream& stream) {
+                                              int depth, Lookahead& ahead) {
+  Stream& stream = ahead.current();
+  const int phase = ahead.period - 1;
   Vec sums[kRows][kVectors] = {};
   const float *a_column = a.data, *b_row = b.data;
   const int64_t row_step = a.row_step, depth_step = a.depth_step;
   for (int d = 0; d < depth; ++d, a_column += depth_step, b_row += b.width) {
-    if (d % kStepsPerPrefetch == 0) stream.fetch_row();
+    if ((d & phase) == 0) stream.fetch_row();
     INFORMER_UNROLL
     for (int r = 0; r < kRows; ++r) {
       INFORMER_UNROLL
@@ -83,8 +94,7 @@ void multiply_panel(View c, Write write, Factor a, View b, int rows, int depth, 
     const int left = rows - row;
     count = left <= kPatchRows ? left : min(kPatchRows, ceil_div(left, 2));
     with_constant<kPatchRows>(count, [&](auto patch_rows) {
-      multiply_patch<patch_rows, kVectors>(c.from(row), write, a.from(row), b, depth,
-                                           ahead.current());
+      multiply_patch<patch_rows, kVectors>(c.from(row), write, a.from(row), b, depth, ahead);
     });
   }
 }
