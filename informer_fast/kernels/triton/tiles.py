@@ -71,7 +71,8 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
     table = full if plan.dtype == torch.float32 else half
     width = padded(max(plan.qk_dim, plan.v_dim, 64))
     forward, backward = table[width]
-    if plan.masked:  # a step also holds a tile of the running sum's gradient
+    if plan.masked:  # a step's running sum takes many registers
+        forward = replace(forward, keys=min(32, forward.keys))
         warps = 8 if width > 64 else backward.warps
         backward = replace(backward, keys=max(16, backward.keys // 2), warps=warps)
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
