@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <stdexcept>
 #include <tuple>
 #include <utility>
 
@@ -30,6 +31,7 @@ inline Settings to_settings(const SettingsTuple& tuple) {
 
 inline Tensor to_tensor(const TensorTuple& tuple) {
   const auto& [address, strides] = tuple;
+  if (!address) throw std::runtime_error("a tensor has no storage: it was freed, or never made");
   return {reinterpret_cast<void*>(address), strides[0], strides[1], strides[2]};
 }
 

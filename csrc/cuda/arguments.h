@@ -9,8 +9,7 @@ namespace informer::cuda {
 
 constexpr int kWarps = 4;
 constexpr int kThreads = 32 * kWarps;
-constexpr int kGatherThreads = 512;  // the launch that only scores per-query samples
-constexpr int kWarpRows = 16;        // the height of one tensor-core product
+constexpr int kWarpRows = 16;  // the height of one tensor-core product
 constexpr int kTileRows = kWarps * kWarpRows;
 constexpr int kMaxWidth = 128;
 constexpr int kMaxStages = 8;
@@ -70,6 +69,9 @@ struct KernelSet {
 // `width` is the tile width: 32, 64 or 128. Defined in kernels.cu.
 template <typename T>
 KernelSet kernels_for(int width);
+
+// The threads of the launch that only scores per-query samples; long rows need more registers each.
+INFORMER_SHARED constexpr int gather_threads(int row_bytes) { return row_bytes <= 256 ? 512 : 256; }
 
 // The start of every block's shared memory; tiles follow it.
 struct alignas(16) SharedHeader {

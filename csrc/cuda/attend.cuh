@@ -33,13 +33,12 @@ struct Softmax {
 };
 
 // Attends the query tile that starts at slot `first_slot` of `selection`, and adds the block's
-// rows of V to `v_sums` if asked. A block that shares its head leaves its part in the workspace.
+// rows of V to its sums if asked. A block that shares its head leaves its part in the workspace.
 template <typename T, int kWidth>
 INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* selection, int first_slot,
-                            Tile<T, kWidth> q_tile, Ring<T, kWidth> ring, bool sum_v,
-                            ColumnSums<T, kWidth>& v_sums) {
+                            Tile<T, kWidth> q_tile, Ring<T, kWidth> ring, bool sum_v) {
   // Fewer keys at a time keep float32's longer instruction sequences within the registers.
-  constexpr int kKeys = sizeof(T) == 2 ? 64 : 32;
+  constexpr int kKeys = sizeof(T) == 2 ? 64 : kWidth < 128 ? 32 : 16;
   const Problem& problem = block.problem;
   int* const rows = block.shared.rows;
   if (thread_index() < kTileRows) {
@@ -60,18 +59,18 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
     if (block.drops()) dropout_states[half] = dropout_row_state(problem, block.head, row);
   }
 
-  const Rows<T> k = block.k(), v = block.v();
   const float scale = problem.scale * kLog2E;
   Softmax softmax;
   Fragment<kWidth> attended;
   ring.stream(
       block.keys.tiles(), 2,
       [&](int tile, Tile<T, kWidth> tiles) {
-        tiles.fetch(k, block.keys, tile);
-        (tiles + 1).fetch(v, block.keys, tile);
+        tiles.fetch(block.k(), block.keys, tile);
+        (tiles + 1).fetch(block.v(), block.keys, tile);
       },
       [&](int tile, Tile<T, kWidth> tiles) {
-        if (sum_v) v_sums.add(tiles + 1);
+        if (sum_v)
+          add_column_sums(tiles + 1, Ones{}, 1, block.shared.sums[0], block.shared.sums[0]);
         if (!has_queries) return;
 #pragma unroll 1
         for (int r = 0; r < kTileRows; r += kKeys) {

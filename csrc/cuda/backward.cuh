@@ -16,12 +16,14 @@ struct Backward {
   const Block<T, kWidth>& block;
   const Problem& problem = block.problem;
   SharedHeader& shared = block.shared;
-  const Rows<T> grad_out = block.rows_of(block.arguments.gradients.out, problem.v_dim);
   const RowTile q_tile = block.first_tile(), grad_tile = q_tile + 1;
   const Tile<T, kTileRows> grad_logits{(grad_tile + 1).data};  // [query][key]
   const Ring<T, kWidth> ring{{(grad_logits + 1).data}, block.step.slots};
   uint8_t* const flags = reinterpret_cast<uint8_t*>((ring.first + ring.slots).data);
 
+  INFORMER_DEVICE Rows<T> grad_out() const {
+    return block.rows_of(block.arguments.gradients.out, problem.v_dim);
+  }
   INFORMER_DEVICE Rows<T> grad_q() const {
     return block.rows_of(block.arguments.gradients.q, problem.qk_dim);
   }
@@ -35,15 +37,19 @@ struct Backward {
   INFORMER_DEVICE auto fill_weight(int tile) const {
     const float first = block.queries.tile_begin(tile) + 1;
     return [first, own = flags + tile * kTileRows, mean = problem.mean_fill](int r) {
-      return own[r] ? 0 : mean ? first / (first + r) : 1;
+      const float share = first * fast_reciprocal(first + r), weight = mean ? share : 1;
+      return own[r] ? 0 : weight;
     };
   }
 
-  INFORMER_DEVICE void sum_fill_gradient(ColumnSums<T, kWidth>& sums) const {
+  INFORMER_DEVICE void sum_fill_gradient() const {
     ring.stream(
         block.queries.tiles(), 1,
-        [&](int tile, RowTile into) { into.fetch(grad_out, block.queries, tile); },
-        [&](int tile, RowTile rows) { sums.add(rows, fill_weight(tile), fill_scale(tile)); });
+        [&](int tile, RowTile into) { into.fetch(grad_out(), block.queries, tile); },
+        [&](int tile, RowTile rows) {
+          add_column_sums(rows, fill_weight(tile), fill_scale(tile), shared.sums[0],
+                          shared.sums[0]);
+        });
   }
 
   // Starts loading the query tile at `first_slot`, and finds delta = dO . O for each of its rows.
@@ -52,16 +58,15 @@ struct Backward {
     const unsigned thread = unhoisted(thread_index());
     const int r = thread / 2, row = row_of(r);
     q_tile.fetch(block.q(), row_of);
-    grad_tile.fetch(grad_out, row_of);
-    const Rows<T> out = block.out();
+    grad_tile.fetch(grad_out(), row_of);
+    const Rows<T> grad = grad_out(), out = block.out();
     float delta = 0;
-#pragma unroll 4
-    for (int pair = 0; pair < kWidth; pair += 2 * kPerVector<T>) {
-      const int column = pair + thread % 2 * kPerVector<T>;
-      const Vector a = grad_out.load(row, column), b = out.load(row, column);
+    repeat<RowTile::kRowVectors / 2, 4>(out.aligned, [&](int pair) {
+      const int column = (2 * pair + thread % 2) * kPerVector<T>;
+      const Vector a = grad.load(row, column), b = out.load(row, column);
 #pragma unroll
       for (int i = 0; i < kPerVector<T>; ++i) delta += element<T>(a, i) * element<T>(b, i);
-    }
+    });
     delta += shuffle(delta, lane_index() ^ 1);
     if (thread % 2) return;
     shared.rows[r] = row;
@@ -71,32 +76,46 @@ struct Backward {
   }
 
   // The warp's 16 keys against the 16 queries from row `first` of the query tile.
+  template <bool kKeys, bool kValues>
   INFORMER_DEVICE void differentiate_keys(RowTile k, RowTile v, int first_key, int first,
                                           Fragment<kWidth>& grad_k,
                                           Fragment<kWidth>& grad_v) const {
     Fragment<16> weights = row_dots<16>(k, q_tile.from_row(first));
-    Fragment<16> grads = row_dots<16>(v, grad_tile.from_row(first));
-    const float scale = problem.scale * kLog2E;
-    weights.each_with(grads, [&](float& weight, float& grad, int half, int column) {
-      const int r = first + column, row = shared.rows[r], key = first_key + lane_row(half);
-      const bool seen = key < block.keys.end && row >= (problem.masked ? key : 0);
-      const float softmax = seen ? fast_exp2(weight * scale - shared.log_totals[r]) : 0;
-      float kept = problem.keep_scale;
-      if (block.drops() &&
-          absorb<uint32_t>(shared.dropout_states[r], key) < problem.drop_threshold) {
-        kept = 0;
-      }
-      weight = softmax * kept;
-      grad = softmax * (grad * kept - shared.deltas[r]);
-      *grad_logits.at(r, warp_index() * kWarpRows + lane_row(half)) = from_float<T>(grad);
+    Fragment<16> grads;
+    if constexpr (kKeys) grads = row_dots<16>(v, grad_tile.from_row(first));
+    const auto through_softmax = [&](auto kept_of) {
+      weights.each_with(grads, [&](float& weight, float& grad, int half, int column) {
+        const int r = first + column, row = shared.rows[r], key = first_key + lane_row(half);
+        const bool seen = (key < block.keys.end) & (row >= (problem.masked ? key : 0));
+        // Rounded as in the forward pass, not fused; and a huge logarithm may have rounded far
+        // down.
+        const float logit = seen ? weight * (problem.scale * kLog2E) : -INFINITY;
+        const float exponent = logit - shared.log_totals[r];
+        const float softmax = fast_exp2(exponent > 0 ? 0 : exponent), kept = kept_of(r, key);
+        weight = softmax * kept;
+        grad = softmax * (grad * kept - shared.deltas[r]);
+      });
+    };
+    if (block.drops()) {
+      through_softmax([&](int r, uint32_t key) {
+        const uint32_t draw = absorb(shared.dropout_states[r], key);
+        return draw < problem.drop_threshold ? 0 : problem.keep_scale;
+      });
+    } else {
+      through_softmax([](int, int) { return 1.0f; });
+    }
+    if constexpr (kValues) add_weighted_rows<T>(grad_v, weights, grad_tile.from_row(first));
+    if constexpr (!kKeys) return;
+    grads.each([&](float grad, int half, int column) {
+      *grad_logits.at(first + column, warp_index() * kWarpRows + lane_row(half)) =
+          from_float<T>(grad);
     });
-    add_weighted_rows<T>(grad_v, weights, grad_tile.from_row(first));
     add_weighted_rows<T>(grad_k, grads, q_tile.from_row(first));
   }
 
   // The warp's 16 queries against all 64 keys.
   INFORMER_DEVICE void differentiate_queries(RowTile k, Fragment<kWidth>& sums) const {
-#pragma unroll(sizeof(T) == 2 ? 4 : 1)
+#pragma unroll(sizeof(T) * kWidth <= 128 ? 4 : 1)
     for (int first = 0; first < kTileRows; first += 16) {
       Fragment<16> grads;
       grads.each([&](float& grad, int half, int key) {
@@ -117,70 +136,98 @@ struct Backward {
     });
   }
 
-  // dQ stays in registers if there is one query tile, and in the workspace if there are more.
-  // Keys stream last to first, which is the way a running sum's gradient accumulates.
-  INFORMER_DEVICE void differentiate(ColumnSums<T, kWidth>& fill_sums, bool to_workspace) const {
-    const int n_top = block.extents.n_top, tiles = block.keys.tiles();
-    const int own = warp_index() * kWarpRows;
-    const bool many_queries = n_top > kTileRows;
-    const Rows<T> k = block.k(), v = block.v();
-    const auto spill = [](float sum, float& cell) { cell = sum; };
-    Fragment<kWidth> query_sums;
-    if (many_queries) {
-      for (int slot = 0; slot < n_top; slot += kTileRows) each_part_cell(slot, query_sums, spill);
-    }
-    fill_sums.write(shared.sums[0]);
-    fetch_queries(0);
+  INFORMER_DEVICE void save_queries(int first_slot, Fragment<kWidth>& sums) const {
+    each_part_cell(first_slot, sums, [](float sum, float& cell) { cell = sum; });
+  }
 
+  // dQ stays in registers if there is one query tile, and in the workspace if there are more.
+  INFORMER_DEVICE bool many_queries() const { return block.extents.n_top > kTileRows; }
+
+  // What the fill gives the warp's rows of dV. `turn` says which of the block's sums is current.
+  INFORMER_DEVICE Fragment<kWidth> fill_gradient(int tile, RowTile grad_rows, int turn) const {
+    if (!problem.masked) {
+      Fragment<kWidth> grads;
+      grads.each([&](float& grad, int, int column) { grad = shared.sums[0][column]; });
+      return grads;
+    }
+    const float* const carry = shared.sums[turn];
+    add_column_sums(grad_rows, fill_weight(tile), fill_scale(tile), carry, shared.sums[1 - turn]);
+    return running_sums<true>(grad_rows, fill_weight(tile), fill_scale(tile), carry);
+  }
+
+  // One tile of keys against every query: with kKeys its dK and its share of dQ, with kValues its
+  // dV. `tiles` are K, V and, if masked, dO; the results leave through V's.
+  template <bool kKeys, bool kValues>
+  INFORMER_DEVICE void differentiate_tile(int tile, RowTile tiles, int turn,
+                                          Fragment<kWidth>& query_sums) const {
+    const int n_top = block.extents.n_top, own = warp_index() * kWarpRows;
+    const RowTile own_k = tiles.warp_rows(), own_v = (tiles + 1).warp_rows();
+    Fragment<kWidth> grad_k, grad_v;
+    if constexpr (kValues) grad_v = fill_gradient(tile, tiles + 2, turn);
+#pragma unroll 1
+    for (int slot = 0; slot < n_top; slot += kTileRows) {
+      if (many_queries()) {
+        fetch_queries(slot);
+        commit_copies();
+        if constexpr (kKeys) {
+          each_part_cell(slot, query_sums, [](float& sum, float cell) { sum = cell; });
+        }
+        wait_for_copies<0>();
+        sync_block();
+      }
+#pragma unroll 1
+      for (int first = 0; first < smaller(kTileRows, n_top - slot); first += 16) {
+        differentiate_keys<kKeys, kValues>(own_k, own_v, block.keys.tile_begin(tile) + own, first,
+                                           grad_k, grad_v);
+      }
+      sync_block();  // dS is complete
+      if constexpr (kKeys) {
+        if (slot + own < n_top) differentiate_queries(tiles, query_sums);
+        if (many_queries()) save_queries(slot, query_sums);
+      }
+    }
+    const auto row_of = [&](int r) { return block.keys.row(tile, own + r); };
+    const Gradients& gradients = block.arguments.gradients;
+    if constexpr (kKeys) {
+      grad_k.each([&](float& grad, int, int) { grad *= problem.scale; });
+      grad_k.store(own_v, block.rows_of(gradients.k, problem.qk_dim), row_of);
+    }
+    if constexpr (kValues) grad_v.store(own_v, block.rows_of(gradients.v, problem.v_dim), row_of);
+  }
+
+  // Keys stream last to first, which is the way a running sum's gradient accumulates.
+  INFORMER_DEVICE void differentiate(bool to_workspace) const {
+    const int last = block.keys.tiles() - 1;
+    Fragment<kWidth> query_sums;
+    if (many_queries()) {
+      for (int slot = 0; slot < block.extents.n_top; slot += kTileRows)
+        save_queries(slot, query_sums);
+    } else {
+      fetch_queries(0);
+    }
     ring.stream(
-        tiles, problem.masked ? 3 : 2,
+        last + 1, problem.masked ? 3 : 2,
         [&](int item, RowTile into) {
-          into.fetch(k, block.keys, tiles - 1 - item);
-          (into + 1).fetch(v, block.keys, tiles - 1 - item);
-          if (problem.masked) (into + 2).fetch(grad_out, block.keys, tiles - 1 - item);
+          into.fetch(block.k(), block.keys, last - item);
+          (into + 1).fetch(block.v(), block.keys, last - item);
+          if (problem.masked) (into + 2).fetch(grad_out(), block.keys, last - item);
         },
-        [&](int item, RowTile k_tile) {
-          const int tile = tiles - 1 - item;
-          const RowTile own_k = k_tile.warp_rows(), own_v = (k_tile + 1).warp_rows();
-          Fragment<kWidth> grad_k, grad_v;
-          if (problem.masked) {
-            grad_v = running_sums<true>(k_tile + 2, fill_weight(tile), fill_scale(tile),
-                                        shared.sums[item % 2]);
-            fill_sums.add(k_tile + 2, fill_weight(tile), fill_scale(tile));
-            fill_sums.write(shared.sums[(item + 1) % 2]);
+        [&](int item, RowTile tiles) {
+          if constexpr (kWidth < kMaxWidth) {
+            differentiate_tile<true, true>(last - item, tiles, item % 2, query_sums);
           } else {
-            grad_v.each([&](float& grad, int, int column) { grad = shared.sums[0][column]; });
+            // Three accumulators this wide would spill, so the weights are computed twice.
+            differentiate_tile<true, false>(last - item, tiles, item % 2, query_sums);
+            differentiate_tile<false, true>(last - item, tiles, item % 2, query_sums);
           }
-#pragma unroll 1
-          for (int slot = 0; slot < n_top; slot += kTileRows) {
-            if (many_queries) {
-              fetch_queries(slot);
-              commit_copies();
-              each_part_cell(slot, query_sums, [](float& sum, float cell) { sum = cell; });
-              wait_for_copies<0>();
-              sync_block();
-            }
-#pragma unroll 1
-            for (int first = 0; first < smaller(kTileRows, n_top - slot); first += 16) {
-              differentiate_keys(own_k, own_v, block.keys.tile_begin(tile) + own, first, grad_k,
-                                 grad_v);
-            }
-            sync_block();
-            if (slot + own < n_top) differentiate_queries(k_tile, query_sums);
-            if (many_queries) each_part_cell(slot, query_sums, spill);
-          }
-          const auto row_of = [&](int r) { return block.keys.row(tile, own + r); };
-          const Gradients& gradients = block.arguments.gradients;
-          grad_k.each([&](float& grad, int, int) { grad *= problem.scale; });
-          grad_k.store(own_v, block.rows_of(gradients.k, k.width), row_of);
-          grad_v.store(own_v, block.rows_of(gradients.v, v.width), row_of);
         });
 
     if (!to_workspace) {
+      const int* const own_rows = shared.rows + warp_index() * kWarpRows;
       query_sums.each([&](float& sum, int, int) { sum *= problem.scale; });
-      query_sums.store(q_tile.warp_rows(), grad_q(), [&](int r) { return shared.rows[own + r]; });
-    } else if (!many_queries) {
-      each_part_cell(0, query_sums, spill);
+      query_sums.store(q_tile.warp_rows(), grad_q(), [&](int r) { return own_rows[r]; });
+    } else if (!many_queries()) {
+      save_queries(0, query_sums);
     }
   }
 
@@ -205,20 +252,20 @@ void backward_kernel(INFORMER_PARAMETER Arguments arguments) {
   if (block.extents.n_top == 0) return;
   const Backward<T, kWidth> pass{block};
   const bool masked = block.problem.masked;
-  const bool merges = block.shares_head() || block.extents.n_top > kTileRows;
+  const bool merges = block.shares_head() || pass.many_queries();
+  if (block.runs(kSumFill)) start_sums(block, 0, 0);
   if (block.step.phases != kMergeQueries) block.flag_selected(pass.flags);
 
-  ColumnSums<T, kWidth> fill_sums;
   if (block.runs(kSumFill)) {
     broadcast_row<kWidth>(pass.grad_q(), block.queries, pass.flags, [](int) { return 0.0f; });
-    if (!masked || block.split > 0) pass.sum_fill_gradient(fill_sums);
-    if (block.shares_head()) fill_sums.write(block.part_sums(block.split));
+    if (!masked || block.split > 0) pass.sum_fill_gradient();
+    if (block.shares_head()) publish_sums(block);
   }
   if (block.runs(kDifferentiate)) {
     if (block.shares_head()) {
-      fill_sums.add_parts(block, masked ? block.split + 1 : 0, block.step.splits);
+      start_sums(block, masked ? block.split + 1 : 0, block.step.splits);
     }
-    pass.differentiate(fill_sums, merges);
+    pass.differentiate(merges);
   }
   if (block.runs(kMergeQueries) && merges) {
     sync_block();

@@ -15,6 +15,7 @@ struct Block {
   const Step& step;
   const Workspace& workspace;
   const int head, split;
+  const int sequence, head_in_sequence;
   const Extents extents;
   const Span queries, keys;
   SharedHeader& shared;
@@ -26,6 +27,8 @@ struct Block {
         workspace(a.workspace),
         head(block_index() / step.splits),
         split(block_index() % step.splits),
+        sequence(head / problem.heads),
+        head_in_sequence(head % problem.heads),
         extents(head_extents(problem, head)),
         queries(own_span(step.q_chunk, extents.q_len)),
         keys(own_span(step.k_chunk, extents.k_len)),
@@ -40,7 +43,9 @@ struct Block {
   INFORMER_DEVICE bool drops() const { return problem.drop_threshold != 0; }
 
   INFORMER_DEVICE Rows<T> rows_of(const Tensor& tensor, int width) const {
-    return {head_data<T>(tensor, problem, head), tensor.row_stride, width, arguments.aligned};
+    const int64_t offset = unhoisted(sequence) * tensor.batch_stride +
+                           unhoisted(head_in_sequence) * tensor.head_stride;
+    return {static_cast<T*>(tensor.data) + offset, tensor.row_stride, width, arguments.aligned};
   }
   INFORMER_DEVICE Rows<T> q() const { return rows_of(problem.q, problem.qk_dim); }
   INFORMER_DEVICE Rows<T> k() const { return rows_of(problem.k, problem.qk_dim); }

@@ -16,19 +16,17 @@ INFORMER_DEVICE uint32_t* workspace_ranks(const Block<T, kWidth>& block) {
   return block.workspace.ranks + block.head * block.workspace.rank_stride;
 }
 
-// Fill for masked calls: the running sum or mean of V, starting from `carry`.
+// Fill for masked calls: the running sum or mean of V, starting from the block's sums.
 template <typename T, int kWidth>
 INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const uint8_t* flags,
-                                  ColumnSums<T, kWidth>& carry, Tile<T, kWidth> staging,
-                                  Ring<T, kWidth> ring) {
+                                  Tile<T, kWidth> staging, Ring<T, kWidth> ring) {
   const Rows<T> v = block.v(), out = block.out();
   const Span span = block.queries;
   ring.stream(
       span.tiles(), 1, [&](int tile, Tile<T, kWidth> into) { into.fetch(v, span, tile); },
       [&](int tile, Tile<T, kWidth> values) {
         const int own = warp_index() * kWarpRows;
-        Fragment<kWidth> sums =
-            running_sums<false>(values, [](int) { return 1.0f; }, 1, block.shared.sums[tile % 2]);
+        Fragment<kWidth> sums = running_sums<false>(values, Ones{}, 1, block.shared.sums[tile % 2]);
         if (block.problem.mean_fill) {
           const int count = span.tile_begin(tile) + own + 1;
           const float inverse[2] = {1.0f / (count + lane_row(0)), 1.0f / (count + lane_row(1))};
@@ -37,8 +35,8 @@ INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const uint8_t* 
         sums.store(staging.warp_rows(), out, [&](int r) {
           return flags[tile * kTileRows + own + r] ? -1 : span.row(tile, own + r);
         });
-        carry.add(values);
-        carry.write(block.shared.sums[(tile + 1) % 2]);
+        add_column_sums(values, Ones{}, 1, block.shared.sums[tile % 2],
+                        block.shared.sums[(tile + 1) % 2]);
       });
 }
 
@@ -62,8 +60,8 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
     }
   }
 
-  ColumnSums<T, kWidth> v_sums;
   if (block.runs(kAttend)) {
+    start_sums(block, 0, 0);
     // Blocks that share a head all make the same selection, rather than wait for one to.
     int64_t* const selection = block.split == 0
                                    ? block.selected()
@@ -71,20 +69,19 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
     select_top(ranks, block.extents.q_len, block.extents.n_top, block.shared.counts, selection);
     for (int slot = 0; slot < block.extents.n_top; slot += kTileRows) {
       const bool sum_v = slot == 0 && (!problem.masked || block.shares_head());
-      attend(block, selection, slot, resident, ring, sum_v, v_sums);
+      attend(block, selection, slot, resident, ring, sum_v);
     }
-    if (block.shares_head()) v_sums.write(block.part_sums(block.split));
+    if (block.shares_head()) publish_sums(block);
   }
 
   if (block.runs(kFill)) {
     if (block.shares_head()) {
-      v_sums.add_parts(block, 0, problem.masked ? block.split : block.step.splits);
+      start_sums(block, 0, problem.masked ? block.split : block.step.splits);
     }
-    v_sums.write(block.shared.sums[0]);
     uint8_t* const flags = static_cast<uint8_t*>(per_query);
     block.flag_selected(flags);
     if (problem.masked) {
-      fill_running(block, flags, v_sums, resident, ring);
+      fill_running(block, flags, resident, ring);
     } else {
       broadcast_row<kWidth>(block.out(), block.queries, flags, [&](int column) {
         return block.shared.sums[0][column] / block.extents.k_len;
@@ -97,11 +94,12 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
 // Per-query scoring alone, for a K too long to stage beside another block: one wide block takes
 // a multiprocessor's whole shared memory.
 template <typename T, int kWidth>
-INFORMER_KERNEL(kGatherThreads)
+INFORMER_KERNEL(gather_threads(kWidth * sizeof(T)))
 void score_gathered_kernel(INFORMER_PARAMETER Arguments arguments) {
   const Block<T, kWidth> block(arguments);
   if (block.extents.n_top == 0) return;
-  score_gathered<kGatherThreads>(block, block.first_tile().data, workspace_ranks(block));
+  score_gathered<gather_threads(kWidth * sizeof(T))>(block, block.first_tile().data,
+                                                     workspace_ranks(block));
 }
 
 }  // namespace informer::cuda

@@ -61,11 +61,11 @@ struct Fragment {
     sync_warp();
     const unsigned lane = unhoisted(lane_index());
     const int column = lane % kRowVectors * kPerVector<T>;
-#pragma unroll 4
-    for (int base = 0; base < kWarpRows; base += 32 / kRowVectors) {
-      const int r = base + lane / kRowVectors;
-      out.store(row_of(r), column, *reinterpret_cast<const Vector*>(staging.at(r, column)));
-    }
+    repeat<kWarpRows * kRowVectors / 32, 4>(out.aligned, [&](int i) {
+      const int r = i * (32 / kRowVectors) + lane / kRowVectors;
+      const Vector vector = *reinterpret_cast<const Vector*>(staging.at(r, column));
+      out.store(row_of(r), column, vector);
+    });
   }
 };
 
@@ -108,9 +108,9 @@ INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint3
 template <int kColumns, typename T, int kWidth>
 INFORMER_DEVICE Fragment<kColumns> row_dots(Tile<T, kWidth> a, Tile<T, kWidth> b) {
   constexpr int kStep = kPerVector<T>;
-  const int lane = lane_index();
+  const unsigned lane = unhoisted(lane_index());
   Fragment<kColumns> dots;
-#pragma unroll(sizeof(T) == 2 ? 4 : 2)
+#pragma unroll(sizeof(T) == 2 ? 4 : kWidth < 128 ? 2 : 1)
   for (int k = 0; k < kWidth; k += 2 * kStep) {
     uint32_t left[4];
     load_matrices<false>(left, a.at(lane % 16, k + lane / 16 * kStep));
@@ -129,7 +129,7 @@ INFORMER_DEVICE Fragment<kColumns> row_dots(Tile<T, kWidth> a, Tile<T, kWidth> b
 template <typename Math, int kColumns, int kCount, typename T, int kWidth>
 INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<kCount>& weights,
                                        Tile<T, kWidth> rows) {
-  const int lane = lane_index();
+  const unsigned lane = unhoisted(lane_index());
   const auto& w = weights.cells;
   if constexpr (sizeof(T) == 2) {
 #pragma unroll
@@ -154,6 +154,8 @@ INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<
                                 to_bits(w[k][3])};
 #pragma unroll
       for (int n = 0; n < kColumns / 8; ++n) {
+        // Stops the compiler from loading and splitting all of a wide row first, and spilling.
+        if (kColumns > 64 && n % 2 == 0) sync_warp();
         const T* right = rows.at(8 * k + lane_column(), 8 * n + lane / 4);
         multiply_words<Math>(sums.cells[n], left, right[0].bits, right[rows.kStride].bits);
       }

@@ -129,7 +129,8 @@ class Schedule {
         wide.staged_keys =
             std::min(settings_.full.k_len, (card_.shared_bytes - kHeaderBytes) / row_bytes);
         const int bytes = kHeaderBytes + wide.staged_keys * row_bytes;
-        forward.launches.push_back({&KernelSet::score_gathered, kGatherThreads, bytes, wide});
+        forward.launches.push_back(
+            {&KernelSet::score_gathered, gather_threads(row_bytes), bytes, wide});
         phases = kAttend | kFill;
       }
     }

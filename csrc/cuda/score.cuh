@@ -82,7 +82,7 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
   constexpr int kRowVectors = kWidth / kPerVector<T>, kLoads = kRowVectors / 4;
   const Rows<T> q = block.q(), k = block.k();
   const int n_sample = block.extents.n_sample, k_len = block.extents.k_len;
-  const int staged_keys = smaller(block.step.staged_keys, k_len);
+  const int staged_keys = smaller(block.step.staged_keys, k_len);  // at least one
   for (int i = thread_index(); i < staged_keys * kRowVectors; i += kBlockThreads) {
     k.fetch(staged + i * kPerVector<T>, i / kRowVectors, i % kRowVectors * kPerVector<T>);
   }
@@ -96,8 +96,12 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
     return ((load + quad) % kLoads * 4 + member) * kPerVector<T>;
   };
   const auto load_key = [&](int key, int column) {
-    if (key < staged_keys) return *reinterpret_cast<const Vector*>(staged + key * kWidth + column);
-    return k.load(key, column);
+    const bool is_staged = key < staged_keys;
+    if (!k.aligned && !is_staged) return k.load(key, column);
+    // One load through a generic address, so that a warp does not branch on where its keys are.
+    // Columns past the head size are zeros in any staged row.
+    const T* row = is_staged ? staged + key * kWidth : k.at(key, 0);
+    return *reinterpret_cast<const Vector*>((column < k.width ? row : staged) + column);
   };
 
   for (int first = block.queries.begin + warp_index() * 8; first < block.queries.end;
@@ -116,8 +120,7 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
       const int own_keys[2] = {clamp_index(upcoming[0], 0, k_len - 1),
                                clamp_index(upcoming[1], 0, k_len - 1)};
       upcoming[0] = read_index(j + 8), upcoming[1] = read_index(j + 12);
-#pragma unroll(kLoads <= 2 ? 4 : 1)
-      for (int i = 0; i < 4; ++i) {
+      repeat<4, kLoads <= 2 ? 4 : 1>(k.aligned, [&](int i) {
         const int top = shuffle(own_keys[0], 4 * quad + i);
         const int bottom = shuffle(own_keys[1], 4 * quad + i);
         float dots[4] = {};
@@ -132,7 +135,7 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
         }
         if (j + i < n_sample) score.add(quad % 2 ? dots[1] : dots[0]);
         if (j + i + 4 < n_sample) score.add(quad % 2 ? dots[3] : dots[2]);
-      }
+      });
     }
     if (member == quad / 2) ranks[first + quad] = row == first + quad ? score.rank(k_len) : 0;
   }

@@ -57,6 +57,19 @@ struct Span {
   }
 };
 
+// Calls `visit(0)` to `visit(kCount - 1)`. The test of `aligned` is made once, out here, so that
+// the usual case is straight-line code and the other stays small.
+template <int kCount, int kUnroll = kCount, typename Visit>
+INFORMER_DEVICE void repeat(bool aligned, Visit visit) {
+  if (aligned) {
+#pragma unroll kUnroll
+    for (int i = 0; i < kCount; ++i) visit(i);
+  } else {
+#pragma unroll 1
+    for (int i = 0; i < kCount; ++i) visit(i);
+  }
+}
+
 // One head of a tensor in global memory. Row -1 and columns from `width` on read as zeros, and
 // are not written.
 template <typename T>
@@ -103,7 +116,7 @@ struct Rows {
   // Starts copying a Vector to shared memory.
   INFORMER_DEVICE void fetch(T* shared, int row, int column) const {
     if (aligned) {
-      copy_async(shared, has(row, column) ? at(row, column) : data, has(row, column));
+      copy_async(shared, at(row, column), has(row, column));
     } else {
       *reinterpret_cast<Vector*>(shared) = load(row, column);
     }
@@ -128,14 +141,10 @@ struct Tile {
     constexpr int kRowsAtOnce = kThreads / kRowVectors;
     const unsigned thread = unhoisted(thread_index());
     const int first = thread / kRowVectors, column = thread % kRowVectors * kPerVector<T>;
-    const auto fetch_row = [&](int r) { source.fetch(at(r, column), row_of(r), column); };
-    if (source.aligned) {
-#pragma unroll 4
-      for (int r = 0; r < kTileRows; r += kRowsAtOnce) fetch_row(first + r);
-    } else {
-#pragma unroll 1
-      for (int r = 0; r < kTileRows; r += kRowsAtOnce) fetch_row(first + r);
-    }
+    repeat<kTileRows / kRowsAtOnce, 4>(source.aligned, [&](int i) {
+      const int r = first + i * kRowsAtOnce;
+      source.fetch(at(r, column), row_of(r), column);
+    });
   }
 
   INFORMER_DEVICE void fetch(const Rows<T>& source, Span span, int tile) const {

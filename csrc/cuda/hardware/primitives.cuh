@@ -45,6 +45,12 @@ INFORMER_DEVICE float fast_exp2(float x) {
   return x;
 }
 
+// Within one unit in the last place.
+INFORMER_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Two floats rounded to a 16-bit type, `low` in the low half.
 template <typename T>
 INFORMER_DEVICE uint32_t pack(float low, float high) {

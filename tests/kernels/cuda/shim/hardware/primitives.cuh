@@ -57,6 +57,7 @@ inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t to_bits(float value) { return bit_cast<uint32_t>(value); }
 inline float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
 inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 inline float half_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
 
 template <typename T>
