@@ -45,7 +45,7 @@ def check_tensor(name: str, value: Any) -> None:
 def check_integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral | torch.SymInt):
         raise TypeError(f"{name} must be an int, not {type(value).__name__}")
-    if not low <= value <= high:
+    if not low <= value <= high:  # type: ignore[operator]
         raise ValueError(f"{name} must be from {low} to {high}, not {value}")
 
 

@@ -1,0 +1,126 @@
+"""The operator among PyTorch's own machinery."""
+
+import pytest
+import torch
+from torch.utils.checkpoint import checkpoint
+
+from informer_fast import ProbSparseAttentionFunction, probsparse_attention
+from informer_fast.kernels import ops
+from informer_fast.kernels.arguments import Options
+from tests.kernels.oracle import Case
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def leaves(length=40, dtype=torch.float32, **fields):
+    return [x.requires_grad_() for x in Case(length, **fields).tensors(dtype, DEVICE)[:3]]
+
+
+def with_gradients(attend, tensors):
+    torch.manual_seed(0)
+    out = attend(*tensors)
+    return out, *torch.autograd.grad(out.square().sum(), tensors)
+
+
+@pytest.mark.parametrize("options", [{}, {"masked": True, "masked_fill": "mean", "dropout_p": 0.3}])
+def test_float64_gradients_match_finite_differences(options):
+    def attend(*qkv):
+        return probsparse_attention(*qkv, seed=1, n_top=3, **options)
+
+    assert torch.autograd.gradcheck(attend, leaves(7, torch.float64, qk_dim=3))
+
+
+def test_the_function_is_the_operator_with_its_defaults():
+    got = with_gradients(ProbSparseAttentionFunction.apply, leaves())
+    assert all(map(torch.equal, got, with_gradients(probsparse_attention, leaves())))
+
+
+def test_each_call_draws_a_new_sample_from_torchs_generator():
+    def selections(seed):
+        torch.manual_seed(seed)
+        calls = [probsparse_attention(*leaves(200), return_selected=True) for _ in range(2)]
+        return [selected.tolist() for _, selected in calls]
+
+    first, second = selections(1)
+    assert first != second
+    assert selections(1) == [first, second]
+    assert selections(2)[0] not in (first, second)
+
+
+@pytest.mark.parametrize("given", [{"seed": 1}, {"sample_index": torch.arange(3)}])
+def test_nothing_is_drawn_unless_needed(given):
+    state = torch.cuda.get_rng_state if DEVICE == "cuda" else torch.get_rng_state
+    before = state()
+    probsparse_attention(*leaves(), **given)
+    assert torch.equal(before, state())
+
+
+@pytest.mark.parametrize("layout", ["dense", "by_position", "gapped"])
+def test_opcheck(layout):
+    seed = torch.tensor(3, device=DEVICE)
+    arguments = (*leaves(layout=layout, v_dim=8), None, None, seed, 0, *Options(dropout_p=0.1))
+    assert set(torch.library.opcheck(ops.forward_op, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_one_compiled_graph_serves_every_length(padded):
+    def attend(q, k, v):
+        mask = (torch.arange(q.shape[2], device=DEVICE) % 7 == 0).expand(2, -1) if padded else None
+        return probsparse_attention(q, k, v, seed=4, masked=True, key_padding_mask=mask)
+
+    torch.compiler.reset()
+    compiled = torch.compile(attend, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for length in (40, 200):
+            tensors = leaves(length, batch=2, heads=3)
+            got, expected = with_gradients(compiled, tensors), with_gradients(attend, tensors)
+            assert all(map(torch.equal, got, expected))
+
+
+def test_an_exported_program_keeps_its_gradient():
+    class Attention(torch.nn.Module):
+        def forward(self, q, k, v):
+            return probsparse_attention(q, k, v, seed=2)
+
+    length = torch.export.Dim("length", min=2, max=4096)
+    program = torch.export.export(Attention(), tuple(leaves()), dynamic_shapes=[{2: length}] * 3)
+    got = with_gradients(program.module(), leaves(200))
+    assert all(map(torch.equal, got, with_gradients(Attention(), leaves(200))))
+
+
+def test_checkpointing_repeats_the_draw():
+    def attend(*qkv):
+        return probsparse_attention(*qkv, dropout_p=0.2)
+
+    got = with_gradients(lambda *qkv: checkpoint(attend, *qkv, use_reentrant=False), leaves())
+    assert all(map(torch.equal, got, with_gradients(attend, leaves())))
+
+
+@pytest.mark.parametrize("backend", ["auto", "reference"])
+def test_autocast_casts_the_inputs_and_nothing_else(backend):
+    q, k, v = leaves()
+    with torch.autocast(DEVICE, torch.bfloat16):
+        got = probsparse_attention(q, k.bfloat16(), v, seed=1, backend=backend)
+    expected = probsparse_attention(*(x.bfloat16() for x in (q, k, v)), seed=1, backend=backend)
+    assert torch.equal(got, expected)
+
+
+def test_inference_mode_and_meta_tensors():
+    with torch.inference_mode():
+        got = probsparse_attention(*leaves(), seed=1)
+    assert torch.equal(got, probsparse_attention(*leaves(), seed=1))
+    assert probsparse_attention(*(x.to("meta") for x in leaves(v_dim=8))).shape == (1, 2, 40, 8)
+
+
+def test_a_second_derivative_raises():
+    q, k, v = leaves()
+    (grad,) = torch.autograd.grad(probsparse_attention(q, k, v).sum(), q, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        (grad.square().sum() + q.sum()).backward()
+
+
+def test_changing_the_selection_before_the_backward_pass_raises():
+    out, selected = probsparse_attention(*leaves(), return_selected=True)
+    selected += 10**9
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
