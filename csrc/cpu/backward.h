@@ -38,7 +38,7 @@ class Backward {
     zeros_.clear(1);
   }
 
-  // When masked, the running sum goes up from the last row, and only earlier parts need a total.
+  // When masked, attend() sums as it goes, and only earlier parts need this one's total.
   void sum_fill(const Head& head, int64_t slot) {
     if (p_.masked && head.part == 0) return;
     const View sum = shared_.fill_sums.from(slot * head.parts + head.part);
@@ -50,6 +50,7 @@ class Backward {
     }
   }
 
+  // From the last block to the first, as the masked fill's gradient is a running sum upwards.
   void attend(const Head& head, int64_t slot) {
     const View grad_q = shared_.grad_q.from((slot * head.parts + head.part) * p_.full.n_top);
     const Head next = head.following();
@@ -71,6 +72,7 @@ class Backward {
 
   void write_grad_q(const Head& head, int64_t slot) {
     const Rows grad_q = grads_of(head).q;
+    // attend() has zeroed as many rows as there are keys.
     store_repeated(grad_q[head.queries.cut(head.k_len, head.q_len - head.k_len)], zeros_.data);
     top_.locate(head);
     const Span rows = top_.within(head.queries);
@@ -117,6 +119,7 @@ class Backward {
     ahead_.request(grads.k[keys]);
   }
 
+  // One buffer holds each block in turn, so that it stays in the first-level cache.
   View block(int columns) const { return {block_, whole_vectors(columns)}; }
 
   // The gradient that these rows pass to the sums that filled them.

@@ -1,5 +1,6 @@
-// The forward pass of one head. It reads Q, K and V once, a block at a time, and writes the output
-// once, apart from the selected rows.
+// The forward pass of one head: sample and score, select, attend, fill. It reads Q, K and V once, a
+// block at a time, and writes the output once, apart from the selected rows. Each step takes a work
+// item and the slot of Shared that holds its head; launch.h splits the work.
 #pragma once
 
 #include "fill.h"

@@ -18,6 +18,7 @@ struct Head : Extents {
             p.dtype};
   }
 
+  // This head's rows of another tensor, of the same shape as these.
   Rows like(Rows shape, const Tensor& tensor) const {
     return rows(tensor, shape.count, shape.width);
   }

@@ -1,4 +1,4 @@
-// A large result is often memory fresh from the system, and faulting it in 4 KB at a time takes
+// A large result is often memory fresh from the system, and faulting it in 4 KB at a time can take
 // longer than computing it.
 #pragma once
 

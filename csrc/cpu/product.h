@@ -90,9 +90,9 @@ INFORMER_INLINE void with_constant(int count, Body body) {
 template <int kVectors>
 void multiply_panel(View c, Write write, Factor a, View b, int rows, int depth, Lookahead& ahead) {
   for (int row = 0, count; row < rows; row += count) {
-    // Two middling patches hide the latency of a multiply-add; a very thin one does not.
+    // Patches of near-equal height: a thin one could not hide the latency of a multiply-add.
     const int left = rows - row;
-    count = left <= kPatchRows ? left : min(kPatchRows, ceil_div(left, 2));
+    count = ceil_div<unsigned>(left, ceil_div(left, kPatchRows));
     with_constant<kPatchRows>(count, [&](auto patch_rows) {
       multiply_patch<patch_rows, kVectors>(c.from(row), write, a.from(row), b, depth, ahead);
     });

@@ -1,5 +1,5 @@
 // Moves rows between a tensor and dense scratch. Strided rows would crowd into a few cache sets,
-// so products never read a tensor in place.
+// so matrix products never read a tensor in place.
 #pragma once
 
 #include "convert.h"
