@@ -16,7 +16,7 @@ import torch
 ROOT = Path(__file__).parents[1]
 PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
 SANITIZED_CASES = (
-    "test_named_case and not long and (cuda-whole or cuda-split) "
+    "test_named_case and not long and (cuda-whole or cuda-cluster or cuda-split) "
     "and (bfloat16 or usual or per_query or head_128)"
 )
 

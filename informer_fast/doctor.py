@@ -8,7 +8,7 @@ from torch.utils.benchmark import Timer
 
 from informer_fast.kernels import backends, dispatch, probsparse_attention
 from informer_fast.kernels.arguments import Options
-from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.problem import BuildError, UnsupportedError
 from informer_fast.kernels.selfcheck import find_mismatch
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -63,7 +63,11 @@ def _examine(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[bo
             return True, "ok, under Triton's interpreter and so not timed"
         return True, f"ok, {_time(backend, device, dtype)}"
     except UnsupportedError as error:
-        return True, f"missing: {error}"
+        return (
+            (False, f"FAILED: {error}")
+            if isinstance(error, BuildError)
+            else (True, f"missing: {error}")
+        )
     except Exception as error:  # one broken backend must not hide the others
         return False, f"FAILED: {type(error).__name__}: {error}"
 

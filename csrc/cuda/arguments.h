@@ -12,12 +12,12 @@ constexpr int kThreads = 32 * kWarps;
 constexpr int kWarpRows = 16;  // the height of one tensor-core product
 constexpr int kTileRows = kWarps * kWarpRows;
 constexpr int kMaxWidth = 128;
-constexpr int kMaxStages = 8;
+constexpr int kMaxStages = 4;
 // Rows of a tile are this much longer than their data, which puts 8 rows in different banks.
 constexpr int kRowPadding = 16;
 
 // A block that owns a whole head runs all three phases. Blocks that share a head need each other's
-// results between phases, so they run one phase a launch.
+// results between phases: they are a cluster and meet at its barrier, or run one phase a launch.
 enum Phase : int {
   kScore = 1,
   kAttend = 2,
@@ -57,7 +57,7 @@ struct Arguments {
   Gradients gradients;
   Step step;
   Workspace workspace;
-  bool aligned;  // every row of every tensor is a whole number of aligned Vectors
+  bool aligned;  // all rows are whole, aligned Vectors, and less than 2 GiB apart
 };
 
 using Kernel = void (*)(Arguments);
@@ -80,7 +80,7 @@ struct alignas(16) SharedHeader {
   float deltas[kTileRows];
   uint32_t dropout_states[kTileRows];
   float sums[2][kMaxWidth];
-  int counts[2][kWarps];
+  uint32_t exchange[2][kWarps];
 };
 
 INFORMER_SHARED int divide_up(int value, int divisor) { return (value - 1 + divisor) / divisor; }

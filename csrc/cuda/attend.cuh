@@ -41,10 +41,12 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
   constexpr int kKeys = sizeof(T) == 2 ? 64 : kWidth < 128 ? 32 : 16;
   const Problem& problem = block.problem;
   int* const rows = block.shared.rows;
-  if (thread_index() < kTileRows) {
-    rows[thread_index()] = block.selected_row(selection, first_slot + thread_index());
+  if (first_slot > 0) {  // the selection left the first tile's rows in the header
+    if (thread_index() < kTileRows) {
+      rows[thread_index()] = block.selected_row(selection, first_slot + thread_index());
+    }
+    sync_block();
   }
-  sync_block();
   q_tile.fetch(block.q(), [&](int r) { return rows[r]; });
 
   const int warp_slot = first_slot + warp_index() * kWarpRows;
@@ -59,6 +61,12 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
     if (block.drops()) dropout_states[half] = dropout_row_state(problem, block.head, row);
   }
 
+  // Usually the last warp has no queries, and sums all of V's columns while the others attend.
+  Span quarters{warp_index(), warp_index() + 1};
+  if (block.extents.n_top <= kTileRows - kWarpRows)
+    quarters = {0, warp_index() == kWarps - 1 ? kWarps : 0};
+  if (!sum_v) quarters = {};
+
   const float scale = problem.scale * kLog2E;
   Softmax softmax;
   Fragment<kWidth> attended;
@@ -69,16 +77,22 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
         (tiles + 1).fetch(block.v(), block.keys, tile);
       },
       [&](int tile, Tile<T, kWidth> tiles) {
-        if (sum_v)
-          add_column_sums(tiles + 1, Ones{}, 1, block.shared.sums[0], block.shared.sums[0]);
+#pragma unroll 1
+        for (int quarter = quarters.begin; quarter < quarters.end; ++quarter) {
+          add_column_sums(tiles + 1, Ones{}, 1, block.shared.sums[0], block.shared.sums[0],
+                          quarter);
+        }
         if (!has_queries) return;
 #pragma unroll 1
         for (int r = 0; r < kTileRows; r += kKeys) {
           const int first_key = block.keys.tile_begin(tile) + r;
           Fragment<kKeys> weights = row_dots<kKeys>(q_tile.warp_rows(), tiles.from_row(r));
-          weights.each([&](float& logit, int half, int key) {
-            logit = key <= last_key[half] - first_key ? logit * scale : -INFINITY;
-          });
+          weights.each([&](float& logit, int, int) { logit = rounded_product(logit, scale); });
+          if (problem.masked || first_key + kKeys > block.keys.end) {
+            weights.each([&](float& logit, int half, int key) {
+              if (key > last_key[half] - first_key) logit = -INFINITY;
+            });
+          }
           softmax.advance(weights, attended);
           if (block.drops()) {
             weights.each([&](float& weight, int half, int key) {
@@ -119,20 +133,24 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
 // Joins the parts that the head's blocks attended, each weighted by its share of the softmax sum.
 template <typename T, int kWidth>
 INFORMER_DEVICE void merge_attended(const Block<T, kWidth>& block) {
-  const Rows<T> out = block.out();
-  block.each_selected_cell(out.width, [&](int slot, int column) {
+  block.each_selected_vector([&](int slot, int column) {
     const int row = block.selected_row(block.selected(), slot);
-    float largest = -INFINITY, total = 0, sum = 0;
+    const auto part_sum = [&](int other) {
+      return block.workspace.softmax_sums[block.part_slot(other, slot)];
+    };
+    float largest = -INFINITY, total = 0, sums[kPerVector<T>] = {};
 #pragma unroll 8
     for (int other = 0; other < block.step.splits; ++other) {
-      const SoftmaxSum part = block.workspace.softmax_sums[block.part_slot(other, slot)];
-      const float peak = fmaxf(largest, part.largest), shift = peak == -INFINITY ? 0 : peak;
-      const float rescale = fast_exp2(largest - shift), share = fast_exp2(part.largest - shift);
-      total = total * rescale + share * part.total;
-      sum = sum * rescale + share * block.part_row(other, slot)[column];
-      largest = peak;
+      largest = fmaxf(largest, part_sum(other).largest);
     }
-    *out.at(row, column) = from_float<T>(sum / total);
+#pragma unroll 8
+    for (int other = 0; other < block.step.splits; ++other) {
+      const float share = fast_exp2(part_sum(other).largest - largest);
+      total += share * part_sum(other).total;
+      block.add_part(sums, share, other, slot, column);
+    }
+    const float inverse = 1 / total;
+    block.out().store(row, column, make_vector<T>([&](int i) { return sums[i] * inverse; }));
     if (column == 0) block.problem.lse[block.head_slot(slot)] = largest + log2f(total);
   });
 }

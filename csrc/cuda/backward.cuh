@@ -2,7 +2,7 @@
 // and dV. It reads dO, K and V once and writes dQ, dK and dV once. Of each 64 keys a warp takes 16
 // and makes their dK and dV; the warps then swap dS, and each adds to the dQ of 16 queries.
 //
-// Shared memory: header | selected Q | selected dO | dS | ring | a flag per query.
+// Shared memory: header | selected Q | selected dO | dS | ring | a weight per query.
 #pragma once
 
 #include "cuda/sums.cuh"
@@ -17,9 +17,9 @@ struct Backward {
   const Problem& problem = block.problem;
   SharedHeader& shared = block.shared;
   const RowTile q_tile = block.first_tile(), grad_tile = q_tile + 1;
-  const Tile<T, kTileRows> grad_logits{(grad_tile + 1).data};  // [query][key]
+  const Tile<T, kTileRows> grad_logits{(grad_tile + 1).data};  // [key][query]
   const Ring<T, kWidth> ring{{(grad_logits + 1).data}, block.step.slots};
-  uint8_t* const flags = reinterpret_cast<uint8_t*>((ring.first + ring.slots).data);
+  float* const fill_weights = reinterpret_cast<float*>((ring.first + ring.slots).data);
 
   INFORMER_DEVICE Rows<T> grad_out() const {
     return block.rows_of(block.arguments.gradients.out, problem.v_dim);
@@ -35,11 +35,13 @@ struct Backward {
     return problem.mean_fill ? 1.0f / (block.queries.tile_begin(tile) + 1) : 1;
   }
   INFORMER_DEVICE auto fill_weight(int tile) const {
-    const float first = block.queries.tile_begin(tile) + 1;
-    return [first, own = flags + tile * kTileRows, mean = problem.mean_fill](int r) {
-      const float share = first * fast_reciprocal(first + r), weight = mean ? share : 1;
-      return own[r] ? 0 : weight;
-    };
+    return [own = fill_weights + tile * kTileRows](int r) { return own[r]; };
+  }
+  INFORMER_DEVICE void weigh_queries() const {
+    block.weigh_queries(fill_weights, block.runs(kDifferentiate), [&](int row) {
+      const float tile_start = (row & -kTileRows) + 1;
+      return problem.mean_fill ? tile_start * fast_reciprocal(row + 1) : 1;
+    });
   }
 
   INFORMER_DEVICE void sum_fill_gradient() const {
@@ -71,29 +73,35 @@ struct Backward {
     if (thread % 2) return;
     shared.rows[r] = row;
     shared.deltas[r] = delta;
-    shared.log_totals[r] = row < 0 ? 0 : problem.lse[block.head_slot(first_slot + r)];
+    shared.log_totals[r] = row < 0 ? INFINITY : problem.lse[block.head_slot(first_slot + r)];
     if (block.drops()) shared.dropout_states[r] = dropout_row_state(problem, block.head, row);
   }
 
-  // The warp's 16 keys against the 16 queries from row `first` of the query tile.
-  template <bool kKeys, bool kValues>
+  // The warp's 16 keys against kQueries queries from row `first` of the query tile.
+  template <int kQueries, bool kKeys, bool kValues>
   INFORMER_DEVICE void differentiate_keys(RowTile k, RowTile v, int first_key, int first,
                                           Fragment<kWidth>& grad_k,
                                           Fragment<kWidth>& grad_v) const {
-    Fragment<16> weights = row_dots<16>(k, q_tile.from_row(first));
-    Fragment<16> grads;
-    if constexpr (kKeys) grads = row_dots<16>(v, grad_tile.from_row(first));
+    Fragment<kQueries> weights = row_dots<kQueries>(k, q_tile.from_row(first));
+    Fragment<kQueries> grads;
+    if constexpr (kKeys) grads = row_dots<kQueries>(v, grad_tile.from_row(first));
+    const auto key_of = [&](int half) { return first_key + lane_row(half); };
+
+    weights.each(
+        [&](float& logit, int, int) { logit = rounded_product(logit, problem.scale * kLog2E); });
+    if (problem.masked || first_key + kWarpRows > block.keys.end) {
+      weights.each([&](float& logit, int half, int r) {
+        const int last_key = problem.masked ? shared.rows[first + r] : block.keys.end - 1;
+        if (key_of(half) > last_key) logit = -INFINITY;
+      });
+    }
     const auto through_softmax = [&](auto kept_of) {
-      weights.each_with(grads, [&](float& weight, float& grad, int half, int column) {
-        const int r = first + column, row = shared.rows[r], key = first_key + lane_row(half);
-        const bool seen = (key < block.keys.end) & (row >= (problem.masked ? key : 0));
-        // Rounded as in the forward pass, not fused; and a huge logarithm may have rounded far
-        // down.
-        const float logit = seen ? weight * (problem.scale * kLog2E) : -INFINITY;
-        const float exponent = logit - shared.log_totals[r];
-        const float softmax = fast_exp2(exponent > 0 ? 0 : exponent), kept = kept_of(r, key);
+      weights.each_with(grads, [&](float& weight, float& grad, int half, int r) {
+        // A huge logarithm may have rounded far down.
+        const float softmax = fast_exp2(fminf(weight - shared.log_totals[first + r], 0));
+        const float kept = kept_of(first + r, key_of(half));
         weight = softmax * kept;
-        grad = softmax * (grad * kept - shared.deltas[r]);
+        grad = softmax * (grad * kept - shared.deltas[first + r]);
       });
     };
     if (block.drops()) {
@@ -104,24 +112,20 @@ struct Backward {
     } else {
       through_softmax([](int, int) { return 1.0f; });
     }
+
     if constexpr (kValues) add_weighted_rows<T>(grad_v, weights, grad_tile.from_row(first));
-    if constexpr (!kKeys) return;
-    grads.each([&](float grad, int half, int column) {
-      *grad_logits.at(first + column, warp_index() * kWarpRows + lane_row(half)) =
-          from_float<T>(grad);
-    });
-    add_weighted_rows<T>(grad_k, grads, q_tile.from_row(first));
+    if constexpr (kKeys) {
+      grads.write(grad_logits.warp_rows().from_column(first));
+      add_weighted_rows<T>(grad_k, grads, q_tile.from_row(first));
+    }
   }
 
   // The warp's 16 queries against all 64 keys.
   INFORMER_DEVICE void differentiate_queries(RowTile k, Fragment<kWidth>& sums) const {
+    const auto own = grad_logits.from_column(warp_index() * kWarpRows);
 #pragma unroll(sizeof(T) * kWidth <= 128 ? 4 : 1)
     for (int first = 0; first < kTileRows; first += 16) {
-      Fragment<16> grads;
-      grads.each([&](float& grad, int half, int key) {
-        grad = to_float(*grad_logits.warp_rows().at(lane_row(half), first + key));
-      });
-      add_weighted_rows<T>(sums, grads, k.from_row(first));
+      add_weighted_rows(sums, own.from_row(first), k.from_row(first));
     }
   }
 
@@ -177,8 +181,17 @@ struct Backward {
       }
 #pragma unroll 1
       for (int first = 0; first < smaller(kTileRows, n_top - slot); first += 16) {
-        differentiate_keys<kKeys, kValues>(own_k, own_v, block.keys.tile_begin(tile) + own, first,
-                                           grad_k, grad_v);
+        const int first_key = block.keys.tile_begin(tile) + own;
+#ifdef WIDE_GROUPS
+        if (sizeof(T) * kWidth <= 128 &&
+            smaller(kTileRows, n_top - slot) - first > WIDE_GROUPS - 16) {
+          differentiate_keys<WIDE_GROUPS, kKeys, kValues>(own_k, own_v, first_key, first, grad_k,
+                                                          grad_v);
+          first += WIDE_GROUPS - 16;
+          continue;
+        }
+#endif
+        differentiate_keys<16, kKeys, kValues>(own_k, own_v, first_key, first, grad_k, grad_v);
       }
       sync_block();  // dS is complete
       if constexpr (kKeys) {
@@ -200,10 +213,9 @@ struct Backward {
     const int last = block.keys.tiles() - 1;
     Fragment<kWidth> query_sums;
     if (many_queries()) {
-      for (int slot = 0; slot < block.extents.n_top; slot += kTileRows)
+      for (int slot = 0; slot < block.extents.n_top; slot += kTileRows) {
         save_queries(slot, query_sums);
-    } else {
-      fetch_queries(0);
+      }
     }
     ring.stream(
         last + 1, problem.masked ? 3 : 2,
@@ -232,15 +244,14 @@ struct Backward {
   }
 
   INFORMER_DEVICE void merge_queries() const {
-    const Rows<T> out = grad_q();
-    block.each_selected_cell(out.width, [&](int slot, int column) {
+    block.each_selected_vector([&](int slot, int column) {
       const int row = block.selected_row(block.selected(), slot);
-      float sum = 0;
+      float sums[kPerVector<T>] = {};
 #pragma unroll 8
       for (int other = 0; other < block.step.splits; ++other) {
-        sum += block.part_row(other, slot)[column];
+        block.add_part(sums, problem.scale, other, slot, column);
       }
-      *out.at(row, column) = from_float<T>(sum * problem.scale);
+      grad_q().store(row, column, make_vector<T>([&](int i) { return sums[i]; }));
     });
   }
 };
@@ -248,25 +259,36 @@ struct Backward {
 template <typename T, int kWidth>
 INFORMER_KERNEL(kThreads)
 void backward_kernel(INFORMER_PARAMETER Arguments arguments) {
+  wait_for_earlier_kernels();
   const Block<T, kWidth> block(arguments);
   if (block.extents.n_top == 0) return;
   const Backward<T, kWidth> pass{block};
   const bool masked = block.problem.masked;
   const bool merges = block.shares_head() || pass.many_queries();
-  if (block.runs(kSumFill)) start_sums(block, 0, 0);
-  if (block.step.phases != kMergeQueries) block.flag_selected(pass.flags);
 
   if (block.runs(kSumFill)) {
-    broadcast_row<kWidth>(pass.grad_q(), block.queries, pass.flags, [](int) { return 0.0f; });
+    pass.grad_out().prefetch(block.queries, masked ? block.queries.tiles() - 2 : 0);
+    start_sums(block, 0, 0);
+  }
+  if (block.runs(kDifferentiate)) {
+    block.k().prefetch(block.keys, block.keys.tiles() - 2);
+    block.v().prefetch(block.keys, block.keys.tiles() - 2);
+    if (!pass.many_queries()) pass.fetch_queries(0);
+  }
+  if (block.step.phases != kMergeQueries) pass.weigh_queries();
+
+  if (block.runs(kSumFill)) {
     if (!masked || block.split > 0) pass.sum_fill_gradient();
     if (block.shares_head()) publish_sums(block);
   }
+  block.join(kSumFill, kDifferentiate);
   if (block.runs(kDifferentiate)) {
-    if (block.shares_head()) {
-      start_sums(block, masked ? block.split + 1 : 0, block.step.splits);
-    }
+    if (block.shares_head()) start_sums(block, masked ? block.split + 1 : 0, block.step.splits);
+    broadcast_row<kWidth>(pass.grad_q(), block.queries, pass.fill_weights,
+                          [](int) { return 0.0f; });
     pass.differentiate(merges);
   }
+  block.join(kDifferentiate, kMergeQueries);
   if (block.runs(kMergeQueries) && merges) {
     sync_block();
     pass.merge_queries();

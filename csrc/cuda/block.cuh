@@ -43,8 +43,9 @@ struct Block {
   INFORMER_DEVICE bool drops() const { return problem.drop_threshold != 0; }
 
   INFORMER_DEVICE Rows<T> rows_of(const Tensor& tensor, int width) const {
-    const int64_t offset = unhoisted(sequence) * tensor.batch_stride +
-                           unhoisted(head_in_sequence) * tensor.head_stride;
+    const auto index = [](int i) { return kWidth * sizeof(T) > 128 ? unhoisted(i) : i; };
+    const int64_t offset =
+        index(sequence) * tensor.batch_stride + index(head_in_sequence) * tensor.head_stride;
     return {static_cast<T*>(tensor.data) + offset, tensor.row_stride, width, arguments.aligned};
   }
   INFORMER_DEVICE Rows<T> q() const { return rows_of(problem.q, problem.qk_dim); }
@@ -76,25 +77,50 @@ struct Block {
 
   INFORMER_DEVICE Tile<T, kWidth> first_tile() const { return {reinterpret_cast<T*>(&shared + 1)}; }
 
-  // Sets one flag for each of the block's queries: whether it is selected. Synchronises.
-  INFORMER_DEVICE void flag_selected(uint8_t* flags) const {
-    for (int i = thread_index(); i < step.q_chunk / 4; i += kThreads) {
-      reinterpret_cast<uint32_t*>(flags)[i] = 0;
+  // Waits for the head's other blocks, if `before` and `after` are phases of this one launch.
+  INFORMER_DEVICE void join(Phase before, Phase after) const {
+    if (shares_head() && runs(before | after)) sync_cluster();
+  }
+
+  // Gives each of the block's queries its weight in the fill: zero if it is selected or past the
+  // end, and otherwise `weight_of(row)`. Synchronises.
+  template <typename WeightOf>
+  INFORMER_DEVICE void weigh_queries(float* weights, bool have_rows, WeightOf weight_of) const {
+    for (int i = thread_index(); i < queries.tiles() * kTileRows; i += kThreads) {
+      const float weight = weight_of(queries.begin + i);
+      weights[i] = queries.begin + i < queries.end ? weight : 0;
     }
     sync_block();
+    const bool in_header = have_rows && extents.n_top <= kTileRows;
+#pragma unroll 1
     for (int slot = thread_index(); slot < extents.n_top; slot += kThreads) {
-      const int row = selected_row(selected(), slot);
-      if (row >= queries.begin && row < queries.end) flags[row - queries.begin] = 1;
+      const int row = in_header ? shared.rows[slot] : selected_row(selected(), slot);
+      if (row >= queries.begin && row < queries.end) weights[row - queries.begin] = 0;
     }
     sync_block();
   }
 
-  // Spreads the cells of the selected rows over all of the head's blocks: `visit(slot, column)`.
+  // Spreads the selected rows over the threads of all the head's blocks, a Vector each:
+  // `visit(slot, column)`.
   template <typename Visit>
-  INFORMER_DEVICE void each_selected_cell(int width, Visit visit) const {
-    const int64_t cells = int64_t{extents.n_top} * kWidth, stride = int64_t{step.splits} * kThreads;
-    for (int64_t cell = int64_t{split} * kThreads + thread_index(); cell < cells; cell += stride) {
-      if (cell % kWidth < width) visit(int(cell / kWidth), int(cell % kWidth));
+  INFORMER_DEVICE void each_selected_vector(Visit visit) const {
+    constexpr int kRowVectors = kWidth / kPerVector<T>, kRowsAtOnce = kThreads / kRowVectors;
+    const unsigned thread = thread_index();
+#pragma unroll 1
+    for (int slot = thread / kRowVectors * step.splits + split; slot < extents.n_top;
+         slot += kRowsAtOnce * step.splits) {
+      visit(slot, thread % kRowVectors * kPerVector<T>);
+    }
+  }
+
+  // Adds `share` times a Vector's worth of a part's row to `sums`.
+  INFORMER_DEVICE void add_part(float (&sums)[kPerVector<T>], float share, int other, int slot,
+                                int column) const {
+#pragma unroll
+    for (int first = 0; first < kPerVector<T>; first += 4) {
+      const Vector four = *reinterpret_cast<const Vector*>(part_row(other, slot) + column + first);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[first + i] += share * from_bits(four.words[i]);
     }
   }
 };

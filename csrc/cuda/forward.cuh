@@ -18,7 +18,7 @@ INFORMER_DEVICE uint32_t* workspace_ranks(const Block<T, kWidth>& block) {
 
 // Fill for masked calls: the running sum or mean of V, starting from the block's sums.
 template <typename T, int kWidth>
-INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const uint8_t* flags,
+INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const float* weights,
                                   Tile<T, kWidth> staging, Ring<T, kWidth> ring) {
   const Rows<T> v = block.v(), out = block.out();
   const Span span = block.queries;
@@ -33,7 +33,7 @@ INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const uint8_t* 
           sums.each([&](float& sum, int half, int) { sum *= inverse[half]; });
         }
         sums.store(staging.warp_rows(), out, [&](int r) {
-          return flags[tile * kTileRows + own + r] ? -1 : span.row(tile, own + r);
+          return weights[tile * kTileRows + own + r] == 0 ? -1 : span.tile_begin(tile) + own + r;
         });
         add_column_sums(values, Ones{}, 1, block.shared.sums[tile % 2],
                         block.shared.sums[(tile + 1) % 2]);
@@ -43,16 +43,21 @@ INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const uint8_t* 
 template <typename T, int kWidth>
 INFORMER_KERNEL(kThreads)
 void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
+  wait_for_earlier_kernels();
   const Block<T, kWidth> block(arguments);
   const Problem& problem = block.problem;
   if (block.extents.n_top == 0) return;
   const Tile<T, kWidth> resident = block.first_tile();
   const Ring<T, kWidth> ring{resident + 1, block.step.slots};
   void* const per_query = (ring.first + ring.slots).data;
-  uint32_t* const ranks =
-      block.runs(kScore | kAttend) ? static_cast<uint32_t*>(per_query) : workspace_ranks(block);
+  uint32_t* const ranks = block.runs(kScore | kAttend) && !block.shares_head()
+                              ? static_cast<uint32_t*>(per_query)
+                              : workspace_ranks(block);
 
   if (block.runs(kScore)) {
+    block.q().prefetch(block.queries, 0);
+    block.k().prefetch(block.keys, 0);
+    block.v().prefetch(block.keys, 0);
     if (problem.per_query) {
       score_gathered<kThreads>(block, resident.data, ranks);
     } else {
@@ -60,13 +65,19 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
     }
   }
 
+  block.join(kScore, kAttend);
   if (block.runs(kAttend)) {
     start_sums(block, 0, 0);
     // Blocks that share a head all make the same selection, rather than wait for one to.
     int64_t* const selection = block.split == 0
                                    ? block.selected()
                                    : block.workspace.selections + block.part_slot(block.split, 0);
-    select_top(ranks, block.extents.q_len, block.extents.n_top, block.shared.counts, selection);
+    if (thread_index() < kTileRows) block.shared.rows[thread_index()] = -1;
+    select_top(ranks, block.extents.q_len, block.extents.n_top, {block.shared.exchange},
+               [&](int slot, int row) {
+                 selection[slot] = row;
+                 if (slot < kTileRows) block.shared.rows[slot] = row;
+               });
     for (int slot = 0; slot < block.extents.n_top; slot += kTileRows) {
       const bool sum_v = slot == 0 && (!problem.masked || block.shares_head());
       attend(block, selection, slot, resident, ring, sum_v);
@@ -74,18 +85,20 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
     if (block.shares_head()) publish_sums(block);
   }
 
+  block.join(kAttend, kFill);
   if (block.runs(kFill)) {
     if (block.shares_head()) {
       start_sums(block, 0, problem.masked ? block.split : block.step.splits);
     }
-    uint8_t* const flags = static_cast<uint8_t*>(per_query);
-    block.flag_selected(flags);
+    float* const weights = static_cast<float*>(per_query);
+    block.weigh_queries(weights, block.runs(kAttend), Ones{});
     if (problem.masked) {
-      fill_running(block, flags, resident, ring);
+      fill_running(block, weights, resident, ring);
     } else {
-      broadcast_row<kWidth>(block.out(), block.queries, flags, [&](int column) {
-        return block.shared.sums[0][column] / block.extents.k_len;
-      });
+      broadcast_row<kWidth>(block.out(), block.queries, weights,
+                            [&, inverse = 1.0f / block.extents.k_len](int column) {
+                              return block.shared.sums[0][column] * inverse;
+                            });
     }
     if (block.shares_head()) merge_attended(block);
   }
@@ -96,6 +109,7 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
 template <typename T, int kWidth>
 INFORMER_KERNEL(gather_threads(kWidth * sizeof(T)))
 void score_gathered_kernel(INFORMER_PARAMETER Arguments arguments) {
+  wait_for_earlier_kernels();
   const Block<T, kWidth> block(arguments);
   if (block.extents.n_top == 0) return;
   score_gathered<gather_threads(kWidth * sizeof(T))>(block, block.first_tile().data,

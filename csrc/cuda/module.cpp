@@ -16,33 +16,42 @@ template <>
 KernelSet kernels_for<TensorFloat32>(int width);
 
 namespace {
+bool EARLY = true;
 
-KernelSet choose_kernels(DType dtype, bool tf32, int width) {
-  if (dtype == DType::kFloat16) return kernels_for<Half>(width);
-  if (dtype == DType::kBFloat16) return kernels_for<BFloat16>(width);
+KernelSet choose_kernels(const Settings& settings, bool tf32) {
+  const int width = Schedule::tile_width(settings);
+  if (settings.dtype == DType::kFloat16) return kernels_for<Half>(width);
+  if (settings.dtype == DType::kBFloat16) return kernels_for<BFloat16>(width);
   return tf32 ? kernels_for<TensorFloat32>(width) : kernels_for<Float32>(width);
 }
 
+// Every method needs the launcher's device to be current.
 class Launcher {
  public:
   Launcher(const SettingsTuple& settings, int device, std::array<int, 3> tuning)
       : settings_(to_settings(settings)),
-        device_(device),
         card_(describe_card(device)),
-        schedule_(settings_, card_, {tuning[0], tuning[1], tuning[2]}) {
-    const DeviceGuard guard(device_);
-    for (const bool tf32 : {false, true}) {
-      kernels_[tf32] = choose_kernels(settings_.dtype, tf32, schedule_.width);
-      for (const Pass* pass : {&schedule_.forward, &schedule_.backward}) {
-        for (const Launch& each : pass->launches) {
-          allow_shared_memory(kernels_[tf32].*each.kernel, card_.shared_bytes);
-        }
-      }
-    }
-  }
+        kernels_{choose_kernels(settings_, false), choose_kernels(settings_, true)},
+        has_sm90_(prepare_kernels()),
+        schedule_(settings_, card_, {tuning[0], tuning[1], tuning[2]}, [this](const Launch& each) {
+          const auto capacity = [&](int tf32) {
+            return cluster_capacity(kernels_[tf32].*each.kernel, each);
+          };
+          return has_sm90_ ? std::min(capacity(0), capacity(1)) : 0;
+        }) {}
 
   std::pair<int64_t, int64_t> workspace_bytes() const {
     return {schedule_.forward.workspace_bytes, schedule_.backward.workspace_bytes};
+  }
+
+  // The phases, splits and cluster size of each launch, forward and then backward.
+  std::vector<std::array<int, 3>> launches() const {
+    std::vector<std::array<int, 3>> all;
+    for (const Pass* pass : {&schedule_.forward, &schedule_.backward}) {
+      for (const Launch& each : pass->launches)
+        all.push_back({each.step.phases, each.step.splits, each.cluster});
+    }
+    return all;
   }
 
   void forward(const OperandsTuple& operands, uintptr_t workspace, bool tf32,
@@ -57,10 +66,20 @@ class Launcher {
   }
 
  private:
+  bool prepare_kernels() const {
+    bool has_sm90 = true;
+    for (const KernelSet& set : kernels_) {
+      for (Kernel kernel : {set.forward, set.backward, set.score_gathered})
+        has_sm90 &= prepare_kernel(kernel, card_);
+    }
+    return has_sm90;
+  }
+
   bool aligned(const Problem& p, const Gradients& g) const {
     const int64_t element_bytes = p.dtype == DType::kFloat32 ? 4 : 2;
     int64_t offsets = (p.qk_dim | p.v_dim) * element_bytes;
     for (const Tensor& t : {p.q, p.k, p.v, p.out, g.out, g.q, g.k, g.v}) {
+      if (t.row_stride > INT32_MAX / element_bytes) return false;
       offsets |= reinterpret_cast<intptr_t>(t.data);
       offsets |= (t.batch_stride | t.head_stride | t.row_stride) * element_bytes;
     }
@@ -76,19 +95,18 @@ class Launcher {
                               reinterpret_cast<SoftmaxSum*>(base + pass.softmax_sums),
                               schedule_.rank_stride};
     Arguments arguments{problem, gradients, {}, workspace, aligned(problem, gradients)};
-    const DeviceGuard guard(device_);
     for (const Launch& each : pass.launches) {
       arguments.step = each.step;
-      launch(kernels_[tf32].*each.kernel, problem.batch * problem.heads * each.step.splits,
-             each.threads, each.shared_bytes, stream, arguments);
+      launch(kernels_[tf32].*each.kernel, each, problem.batch * problem.heads, has_sm90_ && EARLY,
+             stream, arguments);
     }
   }
 
   Settings settings_;
-  int device_;
   Card card_;
-  Schedule schedule_;
   KernelSet kernels_[2];  // without TF32, and with it
+  bool has_sm90_;
+  Schedule schedule_;
 };
 
 }  // namespace
@@ -96,9 +114,11 @@ class Launcher {
 
 PYBIND11_MODULE(_cuda, module) {
   using informer::cuda::Launcher;
+  module.def("early", [](bool x) { informer::cuda::EARLY = x; });
   pybind11::class_<Launcher>(module, "Launcher", pybind11::module_local())
       .def(pybind11::init<const informer::SettingsTuple&, int, std::array<int, 3>>())
       .def_property_readonly("workspace_bytes", &Launcher::workspace_bytes)
+      .def_property_readonly("launches", &Launcher::launches)
       .def("forward", &Launcher::forward)
       .def("backward", &Launcher::backward);
 }

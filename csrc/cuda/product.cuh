@@ -47,17 +47,23 @@ struct Fragment {
     }
   }
 
+  // Writes the cells to the first 16 rows and kColumns columns of `tile`.
+  template <typename T, int kWidth>
+  INFORMER_DEVICE void write(Tile<T, kWidth> tile) const {
+#pragma unroll
+    for (int n = 0; n < kColumns / 8; ++n) {
+      store_pair(tile.at(lane_row(0), 8 * n + lane_column()), cells[n][0], cells[n][1]);
+      store_pair(tile.at(lane_row(1), 8 * n + lane_column()), cells[n][2], cells[n][3]);
+    }
+  }
+
   // Writes row r to row `row_of(r)` of `out`. It passes through 16 rows of shared memory that only
   // this warp uses, so that global stores are whole Vectors.
   template <typename T, typename RowOf>
   INFORMER_DEVICE void store(Tile<T, kColumns> staging, const Rows<T>& out, RowOf row_of) const {
     constexpr int kRowVectors = Tile<T, kColumns>::kRowVectors;
     sync_warp();
-#pragma unroll
-    for (int n = 0; n < kColumns / 8; ++n) {
-      store_pair(staging.at(lane_row(0), 8 * n + lane_column()), cells[n][0], cells[n][1]);
-      store_pair(staging.at(lane_row(1), 8 * n + lane_column()), cells[n][2], cells[n][3]);
-    }
+    write(staging);
     sync_warp();
     const unsigned lane = unhoisted(lane_index());
     const int column = lane % kRowVectors * kPerVector<T>;
@@ -125,11 +131,24 @@ INFORMER_DEVICE Fragment<kColumns> row_dots(Tile<T, kWidth> a, Tile<T, kWidth> b
   return dots;
 }
 
+// sums += left . rows, where `left` is a 16 x 16 operand of a half type.
+template <int kColumns, typename T, int kWidth>
+INFORMER_DEVICE void add_product(Fragment<kColumns>& sums, const uint32_t (&left)[4],
+                                 Tile<T, kWidth> rows) {
+  const unsigned lane = unhoisted(lane_index());
+#pragma unroll
+  for (int n = 0; n < kColumns / 8; n += 2) {
+    uint32_t right[4];
+    load_matrices<true>(right, rows.at(lane % 16, 8 * n + lane / 16 * 8));
+    mma<T>(sums.cells[n], left, right[0], right[1]);
+    mma<T>(sums.cells[n + 1], left, right[2], right[3]);
+  }
+}
+
 // sums += weights . rows, over kCount rows and their first kColumns columns, multiplied as Math.
 template <typename Math, int kColumns, int kCount, typename T, int kWidth>
 INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<kCount>& weights,
                                        Tile<T, kWidth> rows) {
-  const unsigned lane = unhoisted(lane_index());
   const auto& w = weights.cells;
   if constexpr (sizeof(T) == 2) {
 #pragma unroll
@@ -137,15 +156,10 @@ INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<
       const uint32_t left[4] = {pack<T>(w[k][0], w[k][1]), pack<T>(w[k][2], w[k][3]),
                                 pack<T>(w[k + 1][0], w[k + 1][1]),
                                 pack<T>(w[k + 1][2], w[k + 1][3])};
-#pragma unroll
-      for (int n = 0; n < kColumns / 8; n += 2) {
-        uint32_t right[4];
-        load_matrices<true>(right, rows.at(8 * k + lane % 16, 8 * n + lane / 16 * 8));
-        mma<T>(sums.cells[n], left, right[0], right[1]);
-        mma<T>(sums.cells[n + 1], left, right[2], right[3]);
-      }
+      add_product(sums, left, rows.from_row(8 * k));
     }
   } else {
+    const int column = unhoisted(lane_row(0));
     // A sum's order is free, so words t and t + 4 stand for the rows 2t and 2t + 1 whose weights
     // this lane already holds.
 #pragma unroll
@@ -156,10 +170,28 @@ INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<
       for (int n = 0; n < kColumns / 8; ++n) {
         // Stops the compiler from loading and splitting all of a wide row first, and spilling.
         if (kColumns > 64 && n % 2 == 0) sync_warp();
-        const T* right = rows.at(8 * k + lane_column(), 8 * n + lane / 4);
+        const T* right = rows.at(8 * k + lane_column(), 8 * n + column);
         multiply_words<Math>(sums.cells[n], left, right[0].bits, right[rows.kStride].bits);
       }
     }
+  }
+}
+
+// The same with 16 x 16 weights read from shared memory, where they stand transposed.
+template <int kWidth, typename T, int kStored>
+INFORMER_DEVICE void add_weighted_rows(Fragment<kWidth>& sums, Tile<T, kStored> transposed,
+                                       Tile<T, kWidth> rows) {
+  if constexpr (sizeof(T) == 2) {
+    const unsigned lane = unhoisted(lane_index());
+    uint32_t left[4];
+    load_matrices<true>(left, transposed.at(lane / 16 * 8 + lane % 8, lane / 8 % 2 * 8));
+    add_product(sums, left, rows);
+  } else {
+    Fragment<16> weights;
+    weights.each([&](float& weight, int half, int r) {
+      weight = to_float(*transposed.at(r, lane_row(half)));
+    });
+    add_weighted_rows<T>(sums, weights, rows);
   }
 }
 

@@ -8,14 +8,14 @@ namespace informer::cuda {
 struct Score {
   float largest = -INFINITY, total = 0;
 
-  INFORMER_DEVICE void add(float dot) {
-    largest = fmaxf(largest, dot);  // drops a NaN, which the total keeps
+  INFORMER_DEVICE void add(float dot, bool sampled = true) {
+    if (sampled) largest = fmaxf(largest, dot);  // drops a NaN, which the total keeps
     total += dot;
   }
 
   // An integer that orders as the score does, with NaN highest. No score has rank zero.
-  INFORMER_DEVICE uint32_t rank(int k_len) const {
-    const float score = largest - total / k_len;
+  INFORMER_DEVICE uint32_t rank(float inverse_k_len) const {
+    const float score = largest - total * inverse_k_len;
     if (score != score) return ~0u;
     return score < 0 ? ~to_bits(score) : to_bits(score) | 0x80000000u;
   }
@@ -36,6 +36,7 @@ INFORMER_DEVICE void score_shared(const Block<T, kWidth>& block, Tile<T, kWidth>
     });
   };
 
+  const float inverse_k_len = 1.0f / block.extents.k_len;
   Score scores[2];
   int fetch_q = 0, fetch_keys = 0, use_q = 0, use_keys = 0;
   const auto advance = [&](int& q_tile, int& sample_tile) {
@@ -53,11 +54,14 @@ INFORMER_DEVICE void score_shared(const Block<T, kWidth>& block, Tile<T, kWidth>
       [&](int, Tile<T, kWidth> tiles) {
         const Tile<T, kWidth> sample = streams_sample ? tiles + 1 : resident;
         const int count = smaller(kTileRows, n_sample - use_keys * kTileRows);
-#pragma unroll 1
-        for (int j = 0; j < count; j += 16) {
-          row_dots<16>(tiles.warp_rows(), sample.from_row(j)).each([&](float dot, int half, int c) {
-            if (j + c < count) scores[half].add(dot);
-          });
+        // Rows past the sample are zeros: harmless to the total, but not to the maximum.
+        const auto add_dots = [&](auto dots) {
+          dots.each([&](float dot, int half, int j) { scores[half].add(dot, j < count); });
+        };
+        if (count <= 48) {
+          add_dots(row_dots<48>(tiles.warp_rows(), sample));
+        } else {
+          add_dots(row_dots<kTileRows>(tiles.warp_rows(), sample));
         }
         if (use_keys == sample_tiles - 1) {
 #pragma unroll
@@ -65,7 +69,7 @@ INFORMER_DEVICE void score_shared(const Block<T, kWidth>& block, Tile<T, kWidth>
             const Score score{quad_max(scores[half].largest), quad_sum(scores[half].total)};
             const int row = block.queries.tile_begin(use_q) + warp_index() * 16 + lane_row(half);
             if (lane_column() == 0) {
-              ranks[row] = row < block.queries.end ? score.rank(block.extents.k_len) : 0;
+              ranks[row] = row < block.queries.end ? score.rank(inverse_k_len) : 0;
             }
             scores[half] = {};
           }
@@ -90,6 +94,7 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
   wait_for_copies<0>();
   sync_block();
 
+  const float inverse_k_len = 1.0f / k_len;
   const int quad = lane_index() / 4, member = lane_index() % 4;
   // Neighbouring quads start in different halves of the banks, whichever keys they hold.
   const auto column_of = [&](int load) {
@@ -100,8 +105,10 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
     if (!k.aligned && !is_staged) return k.load(key, column);
     // One load through a generic address, so that a warp does not branch on where its keys are.
     // Columns past the head size are zeros in any staged row.
-    const T* row = is_staged ? staged + key * kWidth : k.at(key, 0);
-    return *reinterpret_cast<const Vector*>((column < k.width ? row : staged) + column);
+    const bool has_column = column < k.width;
+    const T* const in_shared = staged + (has_column ? key * kWidth : 0) + column;
+    return *(is_staged || !has_column ? reinterpret_cast<const Vector*>(in_shared)
+                                      : k.vector_at(key, column));
   };
 
   for (int first = block.queries.begin + warp_index() * 8; first < block.queries.end;
@@ -137,7 +144,8 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
         if (j + i + 4 < n_sample) score.add(quad % 2 ? dots[3] : dots[2]);
       });
     }
-    if (member == quad / 2) ranks[first + quad] = row == first + quad ? score.rank(k_len) : 0;
+    if (member == quad / 2)
+      ranks[first + quad] = row == first + quad ? score.rank(inverse_k_len) : 0;
   }
   sync_block();
 }

@@ -9,20 +9,21 @@ struct Ones {
   INFORMER_DEVICE float operator()(int) const { return 1; }
 };
 
-// after = before + scale * (sum over r of weight_of(r) * row r). A warp takes its own columns, so
-// `after` may be `before`, and calls need no barrier between them.
+// after = before + scale * (sum over r of weight_of(r) * row r). A warp takes one quarter of the
+// columns, so `after` may be `before`, and calls need no barrier between them.
 template <typename T, int kWidth, typename WeightOf>
 INFORMER_DEVICE void add_column_sums(Tile<T, kWidth> tile, WeightOf weight_of, float scale,
-                                     const float* before, float* after) {
+                                     const float* before, float* after,
+                                     int quarter = warp_index()) {
   constexpr int kOwned = kWidth / kWarps < 16 ? 16 : kWidth / kWarps;
-  const int own = unhoisted(warp_index()) * kOwned;
+  const int own = unhoisted(quarter) * kOwned;
   if (own >= kWidth) return;
   Fragment<kOwned> sums;
 #pragma unroll(sizeof(T) == 2 ? 4 : 1)
   for (int first = 0; first < kTileRows; first += 16) {
     Fragment<16> weights;
     weights.each([&](float& weight, int half, int r) { weight = half ? 0 : weight_of(first + r); });
-    add_weighted_rows<Exact<T>>(sums, weights, Tile<T, kWidth>{tile.at(first, own)});
+    add_weighted_rows<Exact<T>>(sums, weights, tile.from_row(first).from_column(own));
   }
   if (lane_row(0) != 0) return;
   sums.each([&](float sum, int half, int column) {
@@ -67,27 +68,20 @@ INFORMER_DEVICE Fragment<kWidth> running_sums(Tile<T, kWidth> tile, WeightOf wei
   return sums;
 }
 
-// Writes `value_of(column)` to every row of `span` whose flag is clear.
+// Writes `value_of(column)` to every row of `span` whose weight is not zero.
 template <int kWidth, typename T, typename ValueOf>
-INFORMER_DEVICE void broadcast_row(const Rows<T>& out, Span span, const uint8_t* flags,
+INFORMER_DEVICE void broadcast_row(const Rows<T>& out, Span span, const float* weights,
                                    ValueOf value_of) {
   constexpr int kRowVectors = kWidth / kPerVector<T>;
   const int column = thread_index() % kRowVectors * kPerVector<T>;
-  Vector vector;
-#pragma unroll
-  for (int w = 0; w < 4; ++w) {
-    if constexpr (sizeof(T) == 2) {
-      vector.words[w] = pack<T>(value_of(column + 2 * w), value_of(column + 2 * w + 1));
-    } else {
-      vector.words[w] = to_bits(value_of(column + w));
-    }
-  }
+  const Vector vector = make_vector<T>([&](int i) { return value_of(column + i); });
   constexpr int kRowsAtOnce = kThreads / kRowVectors;
 #pragma unroll 1
   for (int tile = 0; tile < span.tiles(); ++tile) {
     repeat<kTileRows / kRowsAtOnce>(out.aligned, [&](int i) {
       const int r = i * kRowsAtOnce + thread_index() / kRowVectors;
-      out.store(flags[tile * kTileRows + r] ? -1 : span.row(tile, r), column, vector);
+      out.store(weights[tile * kTileRows + r] == 0 ? -1 : span.tile_begin(tile) + r, column,
+                vector);
     });
   }
 }

@@ -10,6 +10,7 @@ namespace informer::cuda {
 INFORMER_DEVICE int warp_index() { return thread_index() >> 5; }
 INFORMER_DEVICE int lane_index() { return thread_index() & 31; }
 INFORMER_DEVICE int smaller(int a, int b) { return a < b ? a : b; }
+INFORMER_DEVICE uint32_t larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
 template <typename T>
 INFORMER_DEVICE float to_float(T x) {
@@ -17,15 +18,6 @@ INFORMER_DEVICE float to_float(T x) {
     return half_to_float(x.bits);
   } else {
     return from_bits(static_cast<uint32_t>(x.bits) << (32 - 8 * sizeof(T)));
-  }
-}
-
-template <typename T>
-INFORMER_DEVICE T from_float(float x) {
-  if constexpr (sizeof(T) == 2) {
-    return {static_cast<uint16_t>(pack<T>(x, 0))};
-  } else {
-    return {to_bits(x)};
   }
 }
 
@@ -44,6 +36,21 @@ INFORMER_DEVICE float element(const Vector& vector, int i) {
   constexpr int kPerWord = 4 / sizeof(T);
   const uint32_t bits = vector.words[i / kPerWord] >> (i % kPerWord * 16);
   return to_float(T{static_cast<decltype(T::bits)>(bits)});
+}
+
+// A Vector whose element i is `value_of(i)`.
+template <typename T, typename ValueOf>
+INFORMER_DEVICE Vector make_vector(ValueOf value_of) {
+  Vector vector;
+#pragma unroll
+  for (int w = 0; w < 4; ++w) {
+    if constexpr (sizeof(T) == 2) {
+      vector.words[w] = pack<T>(value_of(2 * w), value_of(2 * w + 1));
+    } else {
+      vector.words[w] = to_bits(value_of(w));
+    }
+  }
+  return vector;
 }
 
 struct Span {
@@ -82,11 +89,17 @@ struct Rows {
   bool aligned;
 
   INFORMER_DEVICE T* at(int row, int column) const { return data + row * stride + column; }
+  // The same, in one instruction, if `aligned`.
+  INFORMER_DEVICE Vector* vector_at(int row, int column) const {
+    const int row_bytes = static_cast<int>(stride * sizeof(T));
+    return reinterpret_cast<Vector*>(reinterpret_cast<char*>(data + column) +
+                                     int64_t{row} * row_bytes);
+  }
   INFORMER_DEVICE bool has(int row, int column) const { return row >= 0 && column < width; }
 
   INFORMER_DEVICE Vector load(int row, int column) const {
     if (!has(row, column)) return {};
-    if (aligned) return *reinterpret_cast<const Vector*>(at(row, column));
+    if (aligned) return *vector_at(row, column);
     // Two integers, because indexing a Vector at run time would move it to local memory.
     uint64_t low = 0, high = 0;
 #pragma unroll 1
@@ -100,7 +113,7 @@ struct Rows {
   INFORMER_DEVICE void store(int row, int column, const Vector& vector) const {
     if (!has(row, column)) return;
     if (aligned) {
-      *reinterpret_cast<Vector*>(at(row, column)) = vector;
+      *vector_at(row, column) = vector;
       return;
     }
     uint64_t low = vector.words[0] | uint64_t{vector.words[1]} << 32;
@@ -113,10 +126,16 @@ struct Rows {
     }
   }
 
+  // The block asks for the start of each row of two tiles, so that a later phase finds them in L2.
+  INFORMER_DEVICE void prefetch(Span span, int first_tile) const {
+    const int row = span.row(first_tile, thread_index());
+    if (row >= span.begin) prefetch_to_l2(at(row, 0));
+  }
+
   // Starts copying a Vector to shared memory.
   INFORMER_DEVICE void fetch(T* shared, int row, int column) const {
     if (aligned) {
-      copy_async(shared, at(row, column), has(row, column));
+      copy_async(shared, vector_at(row, column), has(row, column));
     } else {
       *reinterpret_cast<Vector*>(shared) = load(row, column);
     }
@@ -132,6 +151,7 @@ struct Tile {
 
   INFORMER_DEVICE T* at(int row, int column) const { return data + row * kStride + column; }
   INFORMER_DEVICE Tile from_row(int row) const { return {at(row, 0)}; }
+  INFORMER_DEVICE Tile from_column(int column) const { return {at(0, column)}; }
   INFORMER_DEVICE Tile warp_rows() const { return from_row(warp_index() * kWarpRows); }
   INFORMER_DEVICE Tile operator+(int tiles) const { return from_row(tiles * kTileRows); }
 
@@ -153,23 +173,10 @@ struct Tile {
 };
 
 INFORMER_DEVICE void wait_for_all_but(int pending) {
-  static_assert(kMaxStages == 8);
-  switch (pending) {
-    case 6:
-      return wait_for_copies<6>();
-    case 5:
-      return wait_for_copies<5>();
-    case 4:
-      return wait_for_copies<4>();
-    case 3:
-      return wait_for_copies<3>();
-    case 2:
-      return wait_for_copies<2>();
-    case 1:
-      return wait_for_copies<1>();
-    default:
-      return wait_for_copies<0>();
-  }
+  static_assert(kMaxStages == 4);
+  wait_for_copies<2>();
+  if (pending < 2) wait_for_copies<1>();
+  if (pending < 1) wait_for_copies<0>();
 }
 
 // Tiles that rows stream through, so that later ones load while the block works on one.

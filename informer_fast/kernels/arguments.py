@@ -31,8 +31,14 @@ class Signature(NamedTuple):
     """All that the checks and the choice of kernel read from a tensor."""
 
     shape: torch.Size
+    strides: tuple[int, ...]
     dtype: torch.dtype
     device: torch.device
+    layout: torch.layout
+
+    @staticmethod
+    def of(x: Tensor) -> "Signature":
+        return Signature(x.shape, x.stride(), x.dtype, x.device, x.layout)
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -74,6 +80,8 @@ def check_options(options: Options) -> None:
 def check_qkv(q: Signature, k: Signature, v: Signature, masked: bool) -> None:
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         shape = tuple(tensor.shape)
+        if tensor.layout != torch.strided:
+            raise TypeError(f"{name} has layout {tensor.layout}")
         if len(shape) != 4:
             raise ValueError(f"{name} must have shape [B,H,L,D], not {shape}")
         if tensor.dtype not in DTYPES:
@@ -102,8 +110,17 @@ def check_qkv(q: Signature, k: Signature, v: Signature, masked: bool) -> None:
         )
 
 
+def check_call(q: Any, k: Any, v: Any, options: Options) -> None:
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_tensor(name, tensor)
+    check_options(options)
+    check_qkv(Signature.of(q), Signature.of(k), Signature.of(v), options.masked)
+
+
 def check_seed(seed: Any, device: torch.device) -> Seed:
     """Returns the seed with an int wrapped into int64's range, as a tensor would hold it."""
+    if type(seed) is int and 0 <= seed < 2**63:
+        return seed
     if not isinstance(seed, Tensor):
         check_integer("seed", seed, -(2**63), 2**64 - 1)
         return int(seed) - 2**64 if seed >= 2**63 else int(seed)

@@ -1,54 +1,52 @@
 """The public operator, and the `autograd.Function` that runs it in eager mode."""
 
+from collections.abc import Callable
 from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
 from informer_fast.kernels import arguments, dispatch, ops
-from informer_fast.kernels.arguments import Options, Seed, Signature
+from informer_fast.kernels.arguments import Options, Seed
 from informer_fast.kernels.padding import plan_packing
-from informer_fast.kernels.problem import Inputs, Outputs
-from informer_fast.kernels.sampler import draw_seed
-
-
-class _Call:
-    """Carries a checked call through `Function.apply`, which charges for every tensor it sees."""
-
-    __slots__ = ("inputs", "prepared", "selected")
-    selected: Tensor
-
-    def __init__(self, prepared: dispatch.Prepared, inputs: Inputs) -> None:
-        self.prepared = prepared
-        self.inputs = inputs
+from informer_fast.kernels.problem import Outputs
+from informer_fast.kernels.sampler import draw_eager_seed, draw_seed
 
 
 class ProbSparseAttentionFunction(torch.autograd.Function):
     """`apply(q, k, v)` is `probsparse_attention(q, k, v)` with its defaults."""
 
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, call: _Call | None = None) -> Tensor:
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, call: list[Any] | None = None) -> Tensor:
+        # autograd charges for every tensor it sees, so `call` brings the prepared kernels and the
+        # inputs, and takes back the selection.
         if call is None:
-            _check_tensors(q, k, v)
-            prepared = dispatch.prepare(q, k, v, None, Options())
-            call = _Call(prepared, dispatch.gather_inputs(q, k, v, draw_seed(q.device), None, None))
-        out, call.selected, lse = dispatch.forward(call.prepared, call.inputs)
-        ctx.prepared = call.prepared
-        seed = call.inputs.seed if call.prepared.plan.dropout_p else 0
-        seed_tensor, ctx.seed = ops.seed_arguments(seed)
-        ctx.save_for_backward(out, call.selected, lse, q, k, v, call.inputs.extents, seed_tensor)
+            arguments.check_call(q, k, v, Options())
+            inputs = dispatch.gather_inputs(q, k, v, draw_eager_seed(q.device), None, None)
+            call = [dispatch.prepare(q, k, v, None, Options()), inputs]
+        prepared, inputs = call
+        out, selected, lse = prepared.forward(inputs)
+        call.append(selected)
+        seed = inputs.seed if prepared.plan.dropout_p else 0
+        own_seed = seed if isinstance(seed, int) else seed.clone()  # the caller may change theirs
+        ctx.kept = prepared, own_seed, inputs.extents, selected, lse
+        ctx.save_for_backward(q, k, v, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
+        q, k, v, out = ctx.saved_tensors
+        prepared, seed, extents, selected, lse = ctx.kept
         if torch.is_grad_enabled() or type(grad_out) is not Tensor:
             # The op is what refuses a second derivative, and what tensor subclasses understand.
-            return *ops.backward_op(grad_out, *saved, ctx.seed, *ctx.prepared.options), None
-        out, selected, lse, q, k, v, extents, seed_tensor = saved
-        seed = ctx.seed if seed_tensor is None else seed_tensor
+            shared = extents, *ops.seed_arguments(seed), *prepared.options
+            return *ops.backward_op(grad_out, out, selected, lse, q, k, v, *shared), None
         inputs = dispatch.gather_inputs(q, k, v, seed, None, extents)
-        return *dispatch.backward(ctx.prepared, inputs, Outputs(out, selected, lse), grad_out), None
+        return *prepared.backward(inputs, Outputs(out, selected, lse), grad_out), None
+
+
+# Function.apply less its preamble, which serves only the torch.func transforms that go to the op.
+_apply = super(torch.autograd.Function, ProbSparseAttentionFunction).apply
 
 
 @overload
@@ -61,6 +59,12 @@ def probsparse_attention(
 def probsparse_attention(
     q: Tensor, k: Tensor, v: Tensor, *, return_selected: Literal[True], **options: Any
 ) -> tuple[Tensor, Tensor]: ...
+
+
+@overload
+def probsparse_attention(
+    q: Tensor, k: Tensor, v: Tensor, *, return_selected: bool, **options: Any
+) -> Tensor | tuple[Tensor, Tensor]: ...
 
 
 def probsparse_attention(  # type: ignore[misc]
@@ -101,33 +105,34 @@ def probsparse_attention(  # type: ignore[misc]
     Returns:
         `[B,H,Lq,Dv]`, laid out like q.
     """
-    _check_tensors(q, k, v)
-    q, k, v = _autocast(q, k, v)
     options = (factor, scale, masked, masked_fill, n_top, dropout_p, backend)
+    # Kernels read raw addresses: anything but plain tensors in eager mode goes through the op.
+    eager = (
+        not torch.compiler.is_compiling()
+        and type(q) is type(k) is type(v) is Tensor
+        and not (torch._C._is_tracing() or torch._C._are_functorch_transforms_active() or q.is_meta)
+    )
+    if not eager:
+        arguments.check_tensor("q", q)
+    q, k, v = _autocast(q, k, v)
+    if sample_index is not None:
+        arguments.check_tensor("sample_index", sample_index)
+    attend = _attend_eagerly if eager else _attend_through_op
+
     if key_padding_mask is None and query_padding_mask is None:
-        out, selected = _attend(q, k, v, sample_index, None, seed, options)
-    else:
-        if sample_index is not None:
-            raise ValueError("sample_index cannot be combined with a padding mask")
-        checked = _check_uncached(q, k, v, options)
-        queries, keys, extents = plan_packing(q, k, query_padding_mask, key_padding_mask, checked)
-        packed = queries.pack(q), keys.pack(k), keys.pack(v)
-        out, selected = queries.unpack(*_attend(*packed, None, extents, seed, options))
-    return (out, selected) if return_selected else out
+        out, selected = attend(q, k, v, sample_index, None, seed, options)
+        # A copy, because the backward pass reads the original.
+        return (out, selected.clone()) if return_selected else out
 
-
-def _check_tensors(q: Tensor, k: Tensor, v: Tensor) -> None:
-    arguments.check_tensor("q", q)
-    arguments.check_tensor("k", k)
-    arguments.check_tensor("v", v)
-
-
-def _check_uncached(q: Tensor, k: Tensor, v: Tensor, options: tuple[Any, ...]) -> Options:
+    if sample_index is not None:
+        raise ValueError("sample_index cannot be combined with a padding mask")
     checked = Options(*options)
-    arguments.check_options(checked)
-    q_sig, k_sig, v_sig = (Signature(x.shape, x.dtype, x.device) for x in (q, k, v))
-    arguments.check_qkv(q_sig, k_sig, v_sig, checked.masked)
-    return checked
+    arguments.check_call(q, k, v, checked)
+    queries, keys, extents = plan_packing(q, k, query_padding_mask, key_padding_mask, checked)
+    packed = queries.pack(q), keys.pack(k), keys.pack(v)
+    out, selected = attend(*packed, None, extents, seed, options)
+    out = queries.unpack(out)
+    return (out, queries.positions(selected)) if return_selected else out
 
 
 def _autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
@@ -135,12 +140,14 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
     if device_type == "meta" or not torch.is_autocast_enabled(device_type):
         return q, k, v
     dtype = torch.get_autocast_dtype(device_type)
-    return tuple(
-        x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (q, k, v)
-    )
+    return tuple(x.to(dtype) if _autocasts(x) else x for x in (q, k, v))
 
 
-def _attend(
+def _autocasts(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+
+
+def _attend_eagerly(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -149,28 +156,39 @@ def _attend(
     seed: Seed | None,
     options: tuple[Any, ...],
 ) -> tuple[Tensor, Tensor]:
-    if index is not None:
-        arguments.check_tensor("sample_index", index)
-    # Kernels read raw addresses: anything but plain tensors in eager mode goes through the op.
-    if (
-        torch.compiler.is_compiling()
-        or not (type(q) is type(k) is type(v) is Tensor)
-        or torch.jit.is_tracing()
-        or q.is_meta
-    ):
-        checked = _check_uncached(q, k, v, options)
-        seed = _sampling_seed(q, index, seed, checked.dropout_p)
-        return ops.forward_op(q, k, v, index, extents, *ops.seed_arguments(seed), *checked)[:2]
     prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
-    seed = _sampling_seed(q, index, seed, prepared.plan.dropout_p)
-    call = _Call(prepared, dispatch.gather_inputs(q, k, v, seed, index, extents))
-    return ProbSparseAttentionFunction.apply(q, k, v, call), call.selected
+    plan = prepared.plan
+    seed = _checked_seed(q, plan.device, index, seed, plan.dropout_p, draw_eager_seed)
+    call: list[Any] = [prepared, dispatch.gather_inputs(q, k, v, seed, index, extents)]
+    return _apply(q, k, v, call), call[2]
 
 
-def _sampling_seed(q: Tensor, index: Tensor | None, seed: Seed | None, dropout_p: float) -> Seed:
+def _attend_through_op(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    index: Tensor | None,
+    extents: Tensor | None,
+    seed: Seed | None,
+    options: tuple[Any, ...],
+) -> tuple[Tensor, Tensor]:
+    checked = Options(*options)
+    arguments.check_call(q, k, v, checked)
+    seed = _checked_seed(q, q.device, index, seed, checked.dropout_p, draw_seed)
+    return ops.forward_op(q, k, v, index, extents, *ops.seed_arguments(seed), *checked)[:2]
+
+
+def _checked_seed(
+    q: Tensor,
+    device: torch.device,
+    index: Tensor | None,
+    seed: Seed | None,
+    dropout_p: float,
+    draw: Callable[[torch.device], Seed],
+) -> Seed:
     """Check what decides the sample, and draw a seed only if one is needed."""
     if index is not None:
-        arguments.check_sample_index(index, q.shape[2], q.device)
+        arguments.check_sample_index(index, q.shape[2], device)
     if seed is not None:
-        return arguments.check_seed(seed, q.device)
-    return draw_seed(q.device) if index is None or dropout_p else 0
+        return arguments.check_seed(seed, device)
+    return draw(device) if index is None or dropout_p else 0

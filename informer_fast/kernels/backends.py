@@ -1,10 +1,16 @@
 """The backends by name, and the choice that `"auto"` makes among them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib import import_module
 
-from informer_fast.kernels.problem import Kernels, Plan, UnsupportedError
+import torch
+
+from informer_fast.kernels.problem import BuildError, Kernels, Plan, UnsupportedError
+
+# The GPU architectures on which both GPU backends have passed their tests and been timed.
+PROVEN_CAPABILITIES = {(9, 0)}
 
 
 def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
@@ -21,20 +27,56 @@ def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
 BACKENDS = {name: _imported_on_use(name) for name in ("reference", "cpu", "triton", "cuda")}
 
 
-def _preference(plan: Plan) -> tuple[str, ...]:
-    return {"cpu": ("cpu",), "cuda": ("triton",)}.get(plan.device.type, ())
-
-
 def choose(plan: Plan, backend: str) -> tuple[str, Kernels]:
     """The name and kernels of the backend that will run `plan`."""
     if backend == "auto":
         for name in _preference(plan):
-            with suppress(UnsupportedError):
+            try:
                 return name, BACKENDS[name](plan)
+            except BuildError as error:
+                _pass_over(name, str(error))
+            except UnsupportedError:
+                continue
         backend = "reference"
     if backend not in BACKENDS:
         raise ValueError(f"backend must be one of {['auto', *BACKENDS]}, not {backend!r}")
     try:
         return backend, BACKENDS[backend](plan)
     except UnsupportedError as error:
-        raise UnsupportedError(f"backend {backend!r} cannot run this call: {error}") from None
+        raise type(error)(f"backend {backend!r} cannot run this call: {error}") from None
+
+
+def _preference(plan: Plan) -> Iterator[str]:
+    if plan.device.type == "cpu":
+        yield "cpu"
+    elif plan.device.type != "cuda" or torch.version.hip:
+        return
+    elif torch.cuda.get_device_capability(plan.device) in PROVEN_CAPABILITIES:
+        yield from ("cuda", "triton") if _cuda_is_faster(plan) else ("triton", "cuda")
+    # The check reads its results on the host, which a graph capture forbids.
+    elif torch.cuda.is_current_stream_capturing() or _agrees("triton", plan.device, plan.dtype):
+        yield "triton"
+
+
+def _cuda_is_faster(plan: Plan) -> bool:
+    return True
+
+
+@cache
+def _agrees(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
+    from informer_fast.kernels.selfcheck import find_mismatch  # which itself chooses backends
+
+    try:
+        mismatch = find_mismatch(backend, device, dtype)
+    except BuildError as error:
+        mismatch = str(error)
+    except UnsupportedError:
+        return False
+    if mismatch:
+        _pass_over(backend, f"on {device} in {dtype}, {mismatch}")
+    return not mismatch
+
+
+@cache
+def _pass_over(backend: str, reason: str) -> None:
+    warnings.warn(f"informer_fast passes over its {backend} backend: {reason}", RuntimeWarning, 1)

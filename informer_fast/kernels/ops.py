@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import arguments, dispatch
+from informer_fast.kernels import allocation, arguments, dispatch
+from informer_fast.kernels.arguments import Signature
 from informer_fast.kernels.counts import row_count
 from informer_fast.kernels.problem import Inputs, Outputs
 
@@ -53,7 +54,8 @@ def _expect(name: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, q:
     "informer_fast::probsparse_attention", mutates_args=(), schema=_FORWARD + _RESULTS
 )
 def forward_op(*args: Any) -> tuple[Tensor, ...]:
-    return tuple(dispatch.forward(*_checked(*args)))
+    prepared, inputs = _checked(*args)
+    return tuple(prepared.forward(inputs))
 
 
 @torch.library.custom_op(
@@ -71,19 +73,23 @@ def backward_op(*args: Any) -> tuple[Tensor, ...]:
         _expect("lse", lse, top_shape, lse_dtype, q).contiguous(),
     )
     grad_out = _expect("grad_out", grad_out, out_shape, q.dtype, q)
-    return dispatch.backward(prepared, inputs, outputs, grad_out)
+    return prepared.backward(inputs, outputs, grad_out)
+
+
+def _empty(like: Tensor, layouts: tuple[allocation.Layout, ...]) -> tuple[Tensor, ...]:
+    return tuple(like.new_empty_strided(*layout[:2], dtype=layout[2]) for layout in layouts)
 
 
 @forward_op.register_fake
 def _(*args: Any) -> tuple[Tensor, ...]:
     q, v, options = args[0], args[2], arguments.Options(*args[7:])
-    top_shape = (*q.shape[:2], row_count(q.shape[2], options.factor, options.n_top))
-    return tuple(dispatch.empty_outputs(dispatch.with_dense_rows(q), v.shape[3], top_shape))
+    n_top = row_count(q.shape[2], options.factor, options.n_top)
+    return _empty(q, allocation.output_layouts(Signature.of(q), Signature.of(v), n_top))
 
 
 @backward_op.register_fake
 def _(*args: Any) -> tuple[Tensor, ...]:
-    return tuple(dispatch.empty_rows(dispatch.with_dense_rows(x), x.shape[3]) for x in args[4:7])
+    return _empty(args[0], allocation.gradient_layouts(*map(Signature.of, args[4:7])))
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

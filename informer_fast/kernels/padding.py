@@ -24,12 +24,15 @@ class Packing(NamedTuple):
     def pack(self, rows: Tensor) -> Tensor:
         return rows if self.source is None else _take_rows(rows, self.source)
 
-    def unpack(self, out: Tensor, selected: Tensor) -> tuple[Tensor, Tensor]:
+    def unpack(self, rows: Tensor) -> Tensor:
+        return rows if self.source is None else _take_rows(rows, self.source.argsort(dim=1))
+
+    def positions(self, selected: Tensor) -> Tensor:
+        """A new tensor of where the selected rows stood before packing; -1 stays."""
         if self.source is None:
-            return out, selected
+            return selected.clone()
         source = self.source[:, None].expand(-1, selected.shape[1], -1)
-        positions = source.gather(2, selected.clamp(min=0)).masked_fill(selected < 0, -1)
-        return _take_rows(out, self.source.argsort(dim=1)), positions
+        return source.gather(2, selected.clamp(min=0)).masked_fill(selected < 0, -1)
 
 
 def _take_rows(rows: Tensor, source: Tensor) -> Tensor:

@@ -64,6 +64,10 @@ class UnsupportedError(RuntimeError):
     """A backend cannot run a plan; the message says why."""
 
 
+class BuildError(UnsupportedError):
+    """A backend should serve a plan, but its kernel failed to compile or load."""
+
+
 class Kernels(Protocol):
     """One backend, set up for one plan. Building it raises `UnsupportedError` if it cannot serve.
 

@@ -73,3 +73,13 @@ def keep_mask(
 def draw_seed(device: torch.device) -> Tensor:
     """A seed from the device's default generator; a tensor, so each graph replay draws anew."""
     return torch.randint(2**63 - 1, (), device=device)
+
+
+def draw_eager_seed(device: torch.device) -> Seed:
+    """The same outside tracing, where a GPU's generator can be advanced without a launch."""
+    if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
+        return draw_seed(device)
+    generator = torch.cuda.default_generators[device.index]
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4)  # offsets are multiples of four
+    return (generator.initial_seed() * 0x9E3779B97F4A7C15 + offset) % 2**63

@@ -1,18 +1,25 @@
 """Compares a backend with the reference on the hardware at hand, forward and backward."""
 
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.attention import probsparse_attention
+from informer_fast.kernels import dispatch
+from informer_fast.kernels.arguments import Options
 
-# Lengths are powers of two, so that a score's division is exact. On a GPU the longer is split.
-_CALLS: tuple[tuple[int, dict[str, Any]], ...] = (
-    (128, {}),
-    (1024, {"masked": True, "dropout_p": 0.1}),
+# Powers of two, so that a score's division is exact: part of a tile, and long enough to be split.
+_LENGTHS = (32, 1024)
+_OPTIONS = (Options(), Options(masked=True, dropout_p=0.1))
+_RESULTS = (
+    "the output",
+    "a selected row",
+    "q's gradient",
+    "k's gradient",
+    "v's gradient",
+    "v's gradient from the selected rows",
 )
-_RESULTS = ("the output", "a selected row", "q's gradient", "k's gradient", "v's gradient")
 
 
 def find_mismatch(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
@@ -21,7 +28,7 @@ def find_mismatch(backend: str, device: torch.device, dtype: torch.dtype) -> str
     Raises `UnsupportedError` if it cannot run. torch's random state is left as it was.
     """
     tolerance = _tolerance(device, dtype)
-    for length, options in _CALLS:
+    for length, options in product(_LENGTHS, _OPTIONS):
         tensors = _inputs(length)
         selected, results = _run(backend, [x.to(device, dtype) for x in tensors], options)
         true_selected, true_results = _run("reference", tensors, options)
@@ -54,15 +61,15 @@ def _inputs(length: int) -> list[Tensor]:
     return list((4 * values.double()).round() / 4)
 
 
-def _run(
-    backend: str, tensors: list[Tensor], options: dict[str, Any]
-) -> tuple[Tensor, list[Tensor]]:
-    with torch.inference_mode(False), torch.autocast(tensors[0].device.type, enabled=False):
-        q, k, v = (x.clone().requires_grad_() for x in tensors[:3])
-        out, selected = probsparse_attention(
-            q, k, v, seed=0, return_selected=True, backend=backend, **options
-        )
-        grads = torch.autograd.grad(out, (q, k, v), tensors[3].clone())
-    # Running sums are far larger than attended rows, and would hide their errors.
-    attended = out.take_along_dim(selected.clamp(0, out.shape[2] - 1)[..., None], 2)
-    return selected.cpu(), [x.detach().cpu().double() for x in (out, attended, *grads)]
+def _run(backend: str, tensors: list[Tensor], options: Options) -> tuple[Tensor, list[Tensor]]:
+    """Below autograd, because `"auto"` may ask for a check from inside the registered op."""
+    q, k, v, grad_out = tensors
+    prepared = dispatch.prepare(q, k, v, None, options._replace(backend=backend))
+    inputs = dispatch.gather_inputs(q, k, v, 0, None, None)
+    out, selected, _ = outputs = prepared.forward(inputs)
+    grads = prepared.backward(inputs, outputs, grad_out)
+    # Running sums are far larger than attention's own terms, and would hide their errors.
+    rows = selected.clamp(0, out.shape[2] - 1)[..., None].expand(-1, -1, -1, out.shape[3])
+    grad_top = torch.zeros_like(grad_out).scatter(2, rows, grad_out.gather(2, rows))
+    results = out, out.gather(2, rows), *grads, prepared.backward(inputs, outputs, grad_top)[2]
+    return selected.cpu(), [x.cpu().double() for x in results]

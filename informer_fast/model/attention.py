@@ -1,5 +1,7 @@
 """ProbSparse and exact attention on `[B,L,H,D]` heads, and the projections around either."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -59,7 +61,8 @@ class ProbAttention(nn.Module):
         """`[B,L,H,D]` in and out, and the `[B,H,Lq,Lk]` map if one is wanted."""
         refuse_masks(attn_mask=attn_mask)
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
-        out, selected = probsparse_attention(
+        wants_map = need_map or self.output_attention
+        result: Any = probsparse_attention(
             q,
             k,
             v,
@@ -68,11 +71,11 @@ class ProbAttention(nn.Module):
             masked=self.mask_flag,
             seed=None if self.training else self.eval_seed,
             sample_index=self._published_sample(q, k) if self.sampling == "published" else None,
-            return_selected=True,
+            return_selected=wants_map,
             backend=self.backend,
         )
-        wants_map = need_map or self.output_attention
-        return out.transpose(1, 2).contiguous(), self._map(q, k, selected) if wants_map else None
+        out, weights = (result[0], self._map(q, k, result[1])) if wants_map else (result, None)
+        return out.transpose(1, 2).contiguous(), weights
 
     def _published_sample(self, q: Tensor, k: Tensor) -> Tensor:
         eager_on_gpu = q.is_cuda and not torch.compiler.is_compiling()

@@ -31,6 +31,7 @@ def full_size(shape, **fields):
 @shapes
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize("mode", ["plain", "masked", "per_query"])
+@pytest.mark.usefixtures("poisoned")
 def test_a_full_card_is_right_and_repeats(backend, shape, dtype, mode):
     case = full_size(
         shape,
@@ -61,6 +62,15 @@ def test_each_graph_replay_draws_a_fresh_sample(backend, shape):
     assert not torch.equal(*selections)
 
 
+def test_a_first_call_can_be_captured(backend):
+    tensors = Case(777, qk_dim=32, heads=3).tensors(torch.float16, "cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        selected, results = oracle.run(backend, *tensors)
+    graph.replay()
+    oracle.check_values(results, selected, tensors)
+
+
 @shapes
 @pytest.mark.parametrize("mode", ["plain", "per_query", "padded"])
 def test_the_host_never_waits(backend, shape, mode):
@@ -72,9 +82,10 @@ def test_the_host_never_waits(backend, shape, mode):
         "padded": {"key_padding_mask": torch.rand(batch, length, device="cuda") < 0.2},
     }[mode]
     oracle.run(backend, *tensors, **arguments)
-    torch.cuda._sleep(10**9)  # about half a second
+    torch.cuda._sleep(2 * 10**9)  # about a second
+    slept = torch.cuda.current_stream().record_event()
     oracle.run(backend, *tensors, **arguments)
-    assert not torch.cuda.current_stream().query()
+    assert not slept.query()
 
 
 def test_one_launch_each_way(backend):

@@ -8,6 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from informer_fast import probsparse_attention
+from informer_fast.kernels import dispatch
+from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.problem import Inputs
 from tests.kernels import oracle
 from tests.kernels.oracle import LAYOUTS, Case
 from tests.kernels.targets import ALL_DTYPES
@@ -103,7 +106,7 @@ def test_random_cases(target):
     check()
 
 
-@pytest.mark.parametrize("length", [97, 700])
+@pytest.mark.parametrize("length", [97, 700, 4200])
 def test_ties_go_to_the_lower_index(target, length):
     q, k, v, _ = Case(length).tensors(torch.float32, target.device)
     # Small integers keep every product exact, so equal rows get equal scores.
@@ -113,6 +116,16 @@ def test_ties_go_to_the_lower_index(target, length):
         q, k, v, n_top=10, seed=0, return_selected=True, backend=target.name
     )
     assert selected.tolist() == [[[*range(8), 40, length - 1]] * 2]
+
+
+def test_a_run_of_ties_is_cut_in_a_later_block(target):
+    q, k, v, _ = Case(4200, heads=1).tensors(torch.float32, target.device)
+    q, k = torch.ones_like(q), k.round().abs() + 1
+    q[:, :, 2040:2060], q[:, :, [3, 4199]] = 2, 3
+    _, selected = probsparse_attention(
+        q, k, v, n_top=14, seed=0, return_selected=True, backend=target.name
+    )
+    assert selected.tolist() == [[[3, *range(2040, 2052), 4199]]]
 
 
 def test_zeros_of_either_sign_tie(target):
@@ -194,6 +207,23 @@ def test_a_repeated_call_gives_the_same_bits(target, options):
     seed = torch.tensor(5, device=target.device)
     _, second = oracle.run(target.name, *tensors, seed=seed, **options)
     assert all(map(torch.equal, first, second))
+
+
+@pytest.mark.parametrize("shape", [(3,), (40, 3)])
+def test_kernels_clamp_indices_and_extents(target, shape):
+    """On a GPU a bad index is reported only after the kernel has run with it."""
+    if target.name == "reference":
+        pytest.skip("torch checks the reference's indices")
+    q, k, v, _ = Case(40).tensors(torch.float32, target.device)
+    prepared = dispatch.prepare(q, k, v, shape, Options(backend=target.name))
+
+    def forward(index, extents):
+        index = torch.tensor(index, device=q.device).expand(shape).contiguous()
+        extents = torch.tensor([extents], dtype=torch.int32, device=q.device)
+        return prepared.forward(Inputs(q, k, v, 0, index, extents))
+
+    clamped = forward([-(2**40), 7, 2**40], [2**30] * 4)
+    assert all(map(torch.equal, clamped, forward([0, 7, 39], [40, 40, 20, 3])))
 
 
 @pytest.mark.parametrize("layout", ["dense", "by_position"])

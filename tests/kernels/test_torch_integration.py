@@ -119,8 +119,19 @@ def test_a_second_derivative_raises():
         (grad.square().sum() + q.sum()).backward()
 
 
-def test_changing_the_selection_before_the_backward_pass_raises():
-    out, selected = probsparse_attention(*leaves(), return_selected=True)
-    selected += 10**9
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        out.sum().backward()
+def test_the_selection_and_the_seed_are_the_callers_to_change():
+    def attend(*qkv, meddle=True):
+        seed = torch.tensor(3, device=DEVICE)
+        out, selected = probsparse_attention(*qkv, seed=seed, dropout_p=0.5, return_selected=True)
+        selected += meddle
+        seed += meddle
+        return out
+
+    expected = with_gradients(lambda *qkv: attend(*qkv, meddle=False), leaves())
+    assert all(map(torch.equal, with_gradients(attend, leaves()), expected))
+
+
+def test_vmap_loops_over_the_operator():
+    stacked = [torch.stack([x, x.flip(2)]).detach() for x in leaves()]
+    got = torch.vmap(lambda *qkv: probsparse_attention(*qkv, seed=1))(*stacked)
+    assert torch.equal(got[1], probsparse_attention(*(x[1] for x in stacked), seed=1))

@@ -18,6 +18,24 @@ INFORMER_DEVICE int block_index() { return blockIdx.x; }
 INFORMER_DEVICE void sync_block() { __syncthreads(); }
 INFORMER_DEVICE void sync_warp() { __syncwarp(); }
 
+// A barrier for the blocks of a cluster, which also orders their global memory accesses.
+INFORMER_DEVICE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.release;\nbarrier.cluster.wait.acquire;" ::: "memory");
+#endif
+}
+
+// From sm_90 a kernel is launched while the one before it ends, and must wait here for its results.
+INFORMER_DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+INFORMER_DEVICE void prefetch_to_l2(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+}
+
 // `value`, unknown to the optimiser. What derives from it is computed where it is used, instead of
 // once before the enclosing loop and then held in registers that the accumulators need.
 INFORMER_DEVICE int unhoisted(int value) {
@@ -34,7 +52,7 @@ template <typename Value>
 INFORMER_DEVICE Value shuffle(Value value, int lane) {
   return __shfl_sync(~0u, value, lane);
 }
-INFORMER_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
+INFORMER_DEVICE uint32_t warp_max(uint32_t value) { return __reduce_max_sync(~0u, value); }
 INFORMER_DEVICE int warp_sum(int value) { return __reduce_add_sync(~0u, value); }
 INFORMER_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
 INFORMER_DEVICE uint32_t to_bits(float value) { return __float_as_uint(value); }
@@ -44,6 +62,9 @@ INFORMER_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+// Never fused into a later addition, so both passes round a logit alike.
+INFORMER_DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
 
 // Within one unit in the last place.
 INFORMER_DEVICE float fast_reciprocal(float x) {

@@ -17,22 +17,6 @@ inline void check(cudaError_t status, const char* doing) {
                            cudaGetErrorString(status));
 }
 
-// Makes `device` current, and binds its context to this thread, until the end of the scope.
-class DeviceGuard {
- public:
-  explicit DeviceGuard(int device) : device_(device) {
-    check(cudaGetDevice(&previous_), "reading the current device");
-    if (previous_ != device_) check(cudaSetDevice(device_), "switching device");
-  }
-  ~DeviceGuard() {
-    if (previous_ != device_) cudaSetDevice(previous_);
-  }
-  DeviceGuard(const DeviceGuard&) = delete;
-
- private:
-  int device_, previous_ = 0;
-};
-
 inline Card describe_card(int device) {
   const auto read = [device](cudaDeviceAttr attribute) {
     int value = 0;
@@ -42,18 +26,67 @@ inline Card describe_card(int device) {
   return {read(cudaDevAttrMultiProcessorCount), read(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
 }
 
-// Also fails if the module holds no code that this device can run.
-inline void allow_shared_memory(Kernel kernel, int bytes) {
-  check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
-                             cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-        "loading a kernel");
+// Readies a kernel on the current device, which fails if the module holds no code for it. Returns
+// whether that code has sm_90's clusters and early launches.
+inline bool prepare_kernel(Kernel kernel, const Card& card) {
+  const void* const function = reinterpret_cast<const void*>(kernel);
+  const auto set = [&](cudaFuncAttribute attribute, int value) {
+    check(cudaFuncSetAttribute(function, attribute, value), "loading a kernel");
+  };
+  set(cudaFuncAttributeMaxDynamicSharedMemorySize, card.shared_bytes);
+  cudaFuncAttributes attributes;
+  check(cudaFuncGetAttributes(&attributes, function), "reading a kernel's attributes");
+  if (attributes.ptxVersion < 90) return false;
+  set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  return true;
 }
 
-inline void launch(Kernel kernel, int blocks, int threads, int shared_bytes, uintptr_t stream,
+class LaunchConfig {
+ public:
+  LaunchConfig(const Launch& launch, int heads, bool early, uintptr_t stream) {
+    config_.gridDim = heads * launch.step.splits;
+    config_.blockDim = launch.threads;
+    config_.dynamicSmemBytes = launch.shared_bytes;
+    config_.stream = reinterpret_cast<cudaStream_t>(stream);
+    config_.attrs = attributes_;
+    if (launch.cluster > 1)
+      add(cudaLaunchAttributeClusterDimension).clusterDim = {unsigned(launch.cluster), 1, 1};
+    if (early)
+      add(cudaLaunchAttributeProgrammaticStreamSerialization)
+          .programmaticStreamSerializationAllowed = 1;
+  }
+  LaunchConfig(const LaunchConfig&) = delete;
+
+  const cudaLaunchConfig_t* get() const { return &config_; }
+
+ private:
+  cudaLaunchAttributeValue& add(cudaLaunchAttributeID id) {
+    attributes_[config_.numAttrs].id = id;
+    return attributes_[config_.numAttrs++].val;
+  }
+
+  cudaLaunchConfig_t config_{};
+  cudaLaunchAttribute attributes_[2]{};
+};
+
+inline int cluster_capacity(Kernel kernel, const Launch& launch) {
+  int clusters = 0;
+  const cudaError_t status = cudaOccupancyMaxActiveClusters(
+      &clusters, reinterpret_cast<const void*>(kernel), LaunchConfig(launch, 1, false, 0).get());
+  if (status == cudaErrorInvalidClusterSize) {
+    cudaGetLastError();  // a size that this card does not offer
+    return 0;
+  }
+  check(status, "sizing a cluster");
+  return clusters;
+}
+
+// With `early`, the kernel may start before the one ahead of it in the stream has ended.
+inline void launch(Kernel kernel, const Launch& launch, int heads, bool early, uintptr_t stream,
                    Arguments& arguments) {
   void* parameters[] = {&arguments};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, parameters,
-                         shared_bytes, reinterpret_cast<cudaStream_t>(stream)),
+  check(cudaLaunchKernelExC(LaunchConfig(launch, heads, early, stream).get(),
+                            reinterpret_cast<const void*>(kernel), parameters),
         "launching a kernel");
 }
 

@@ -129,7 +129,10 @@ def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> 
     else:
         top = _load_top(call, head, grad_out, tile, variant)
 
-    for done in tl.range(0, end - start, variant.blocks.keys, disable_licm=True):
+    # Naming the stages also pipelines the loads that feed no product.
+    for done in tl.range(
+        0, end - start, variant.blocks.keys, num_stages=variant.blocks.stages, disable_licm=True
+    ):
         steps = done + tl.arange(0, variant.blocks.keys)
         keys = end - 1 - steps if variant.masked else start + steps
         real = steps < end - start

@@ -5,7 +5,8 @@ can cause a recompilation, and a machine without a GPU builds just what a GPU wo
 """
 
 from collections.abc import Iterator
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
-from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.problem import BuildError
 from informer_fast.kernels.triton.parameters import Call, Grads, Settings, Strided, Variant
 
 ALIGNMENT = 16  # bytes in the widest load
@@ -73,9 +74,8 @@ def _hints(types: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, 
         yield path, [["tt.divisibility", int(types.partition(":")[2])]]
 
 
-@cache
 def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
-    """Needs no GPU. Triton keeps the result on disk."""
+    """Needs no GPU. Triton keeps the binary on disk, and each handle serves one device."""
     types = parameter_types(kernel, variant)
     signature = {name: _without_hints(member) for name, member in types.items()}
     source = ASTSource(kernel, signature, {"variant": variant}, dict(_hints(types.values())))
@@ -83,23 +83,44 @@ def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
         "num_warps": variant.blocks.warps,
         "num_stages": variant.blocks.stages,
         "enable_fp_fusion": True,
+        "launch_pdl": variant.early,
         # Given no limit, ptxas may spill in order to fit more programs on a processor.
         "maxnreg": min(255, 2048 // variant.blocks.warps),
     }
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
-@cache
+_loaded: dict[tuple[Any, Variant, int], CompiledKernel | str] = {}  # or why it cannot be
+
+
 def load(kernel: Any, variant: Variant, capability: int, device: int) -> CompiledKernel:
     """The variant, ready to launch on one device."""
-    try:
-        binary = build(kernel, variant, capability)
-        with torch.cuda.device(device):
-            binary[1, 1, 1]  # asking for a launcher builds it and loads the binary
-    except Exception as error:
-        # An unknown architecture, a missing C compiler and too little shared memory share no type.
-        raise UnsupportedError(
-            f"Triton {triton.__version__} cannot build or load its kernel for sm_{capability}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
-    return binary
+    key = kernel, variant, device
+    if key not in _loaded:
+        try:
+            binary = build(kernel, variant, capability)
+            with torch.cuda.device(device):
+                binary[1, 1, 1]  # asking for a launcher builds it and loads the binary
+            _loaded[key] = binary
+        except Exception as error:
+            # An unknown architecture, no C compiler and too little shared memory share no type.
+            _loaded[key] = (
+                f"Triton {triton.__version__} cannot build or load its kernel for "
+                f"sm_{capability}: {type(error).__name__}: {error}"
+            )
+    if isinstance(result := _loaded[key], str):
+        raise BuildError(result)
+    return result
+
+
+def load_pair(
+    first: tuple[Any, Variant], second: tuple[Any, Variant], capability: int, device: int
+) -> None:
+    """Loads two (kernel, variant)s, compiling them side by side."""
+    with ThreadPoolExecutor(1) as pool:
+        if (*second, device) not in _loaded:
+            # This only fills the disk cache, so it may fail, or be refused at interpreter exit.
+            with suppress(RuntimeError):
+                pool.submit(build, *second, capability)
+        load(*first, capability, device)
+    load(*second, capability, device)

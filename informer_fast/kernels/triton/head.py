@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_wait
 
 from informer_fast.kernels.triton.parameters import Call, Strided
 
@@ -58,6 +59,8 @@ def head_rows(tensor: Strided, call: Call) -> Rows:
 @triton.jit
 def locate(call: Call, variant: tl.constexpr) -> Head:
     """Extents are clamped, so that no value in them can lead out of bounds."""
+    if variant.early:
+        gdc_wait()  # for the kernel before this one, which may still be running
     full = call.settings
     index = tl.program_id(0).to(tl.int64)
     extents = call.extents + (tl.program_id(0) // full.heads).to(tl.int64) * 4

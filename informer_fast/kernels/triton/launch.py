@@ -1,14 +1,13 @@
 """From a plan to launches. At short lengths the host's time is the cost, so a call does little."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
 
-from informer_fast.kernels import sampler
+from informer_fast.kernels import allocation, gpu, sampler
 from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
 from informer_fast.kernels.triton import binaries
 from informer_fast.kernels.triton.backward import probsparse_backward
@@ -27,7 +26,6 @@ _pointer: Callable[[Tensor], Any] = (lambda tensor: tensor) if INTERPRETED else 
 _NULL_I64, _NULL_I32 = (
     _pointer(torch.empty(0, dtype=dtype, device="cpu")) for dtype in (torch.int64, torch.int32)
 )
-_MATMUL = torch.backends.cuda.matmul
 
 
 def find_card(plan: Plan) -> Card:
@@ -68,6 +66,7 @@ def choose_variant(plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32
         aligned=aligned,
         precision="tf32" if tf32 else tiles.exact_precision,
         exact_precision=tiles.exact_precision,
+        early=tiles.early,
         blocks=blocks,
     )
 
@@ -109,7 +108,8 @@ class Kernels:
         self._scratch_size = self._grid[0] * self._settings.scratch_per_head
         self._stride_mask = ALIGNMENT // plan.dtype.itemsize - 1
         self._has_tf32 = plan.dtype == torch.float32 and self.card.capability >= 80
-        self._device = plan.device.index
+        self._device = plan.device.index or 0
+        self._empty = allocation.allocator(plan.device)
         self._runners: dict[tuple[int, bool, bool], tuple[Callable[..., None], Variant]] = {}
         if not INTERPRETED:
             self._load_likely_variants()
@@ -121,28 +121,26 @@ class Kernels:
         self._launch(_BACKWARD, inputs, outputs, grads)
 
     def _load_likely_variants(self) -> None:
-        """Fail now, while `"auto"` can still move on. The two kernels compile side by side."""
-        if self._device is None:
-            self._device = torch.cuda.current_device()
+        """Fail now, while `"auto"` can still move on."""
         aligned = not (self.plan.qk_dim | self.plan.v_dim) & self._stride_mask
-        tf32 = self._tf32_allowed()
-        backward = choose_variant(self.plan, self.tiles, _BACKWARD, aligned, tf32)
-        with ThreadPoolExecutor(1) as pool:
-            # This only fills the cache; if it fails, loading meets the error again and reports it.
-            pool.submit(binaries.build, probsparse_backward, backward, self.card.capability)
-            self._load(_FORWARD, aligned, tf32)
-        self._load(_BACKWARD, aligned, tf32)
+        forward, backward = (
+            (
+                kernel,
+                choose_variant(self.plan, self.tiles, direction, aligned, self._tf32_allowed()),
+            )
+            for direction, kernel in enumerate(KERNELS)
+        )
+        binaries.load_pair(forward, backward, self.card.capability, self._device)
 
     def _tf32_allowed(self) -> bool:
-        # Unlike allow_tf32, this getter answers whichever of torch's two APIs made the setting.
-        return self._has_tf32 and _MATMUL.fp32_precision == "tf32"
+        return self._has_tf32 and gpu.tf32_allowed()
 
     def _load(self, *key: Any) -> tuple[Callable[..., None], Variant]:
         kernel, variant = KERNELS[key[0]], choose_variant(self.plan, self.tiles, *key)
         if INTERPRETED:
             types = binaries.parameter_types(kernel, variant).values()
 
-            def run(*arguments: Any) -> None:
+            def run(*arguments: Any, stream: int) -> None:
                 kernel[self._grid](*map(_named, types, arguments))
         else:
             run = binaries.load(kernel, variant, self.card.capability, self._device)[self._grid]
@@ -167,7 +165,7 @@ class Kernels:
         run, variant = self._runners.get(key) or self._load(*key)
 
         # Allocated for each call: streams, threads and captured graphs then never share one.
-        scratch = lse.new_empty(self._scratch_size)
+        scratch = self._empty((self._scratch_size,), (1,), torch.float32)
         if isinstance(seed, int):
             seed_parts = _NULL_I64, seed & 0xFFFFFFFF, seed >> 32 & 0xFFFFFFFF
         else:
@@ -184,15 +182,12 @@ class Kernels:
             self._settings,
         )
         arguments = (call, tuple(tensors[4:])) if grads else (call,)
-        if INTERPRETED:
-            for phases in self._launches:
-                run(*arguments, phases, variant)
-            return
-        # What torch.cuda.device and current_stream do, without the objects that they build.
-        previous = torch.cuda._exchange_device(self._device)
-        try:
-            stream = torch._C._cuda_getCurrentRawStream(self._device)
+
+        def launch_phases(stream: int) -> None:
             for phases in self._launches:
                 run(*arguments, phases, variant, stream=stream)
-        finally:
-            torch.cuda._maybe_exchange_device(previous)
+
+        if INTERPRETED:
+            launch_phases(0)
+        else:
+            gpu.on_current_stream(self._device, launch_phases)

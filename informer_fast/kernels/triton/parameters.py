@@ -79,4 +79,5 @@ class Variant:
     aligned: bool  # every row starts on a 16-byte boundary
     precision: str  # of matrix products
     exact_precision: str  # of those that also sum V
+    early: bool  # launched while the kernel before it ends
     blocks: Blocks

@@ -14,21 +14,29 @@ _COMPACTION_BLOCK = tl.constexpr(1024)
 def select(head: Head) -> None:
     """Every split of a head runs this and stores the same values, which saves a launch."""
     resident = _load_ranks(head, tl.arange(0, _BLOCK))
-    # Build the cut bit by bit, until it parts off exactly n_top ranks or is the last one's rank.
-    cut = tl.full((), 0, tl.uint32)
-    bit = tl.full((), 0x80000000, tl.uint32)
+    highest, negated_lowest = resident, 0 - resident  # which leaves the zeros past the end out
+    for first in tl.range(_BLOCK, head.q_len, _BLOCK, num_stages=1):
+        ranks = _load_ranks(head, first + tl.arange(0, _BLOCK))
+        highest, negated_lowest = tl.maximum(highest, ranks), tl.maximum(negated_lowest, 0 - ranks)
+    # Bisect for a cut that exactly n_top ranks reach or, if they tie, for the last one's rank.
+    cut, ceiling = 0 - tl.max(negated_lowest, 0), tl.max(highest, 0)
     reaching = head.q_len
-    while (bit != 0) & (reaching != head.n_top):
-        count = _count_above(head, resident, (cut | bit) - 1)
-        cut = tl.where(count >= head.n_top, cut | bit, cut)
-        reaching = tl.where(count >= head.n_top, count, reaching)
-        bit = bit >> 1
-    _compact(head, cut, head.n_top - _count_above(head, resident, cut))
+    above_ceiling = 0
+    while (reaching > head.n_top) & (cut < ceiling):
+        middle = cut + ((ceiling - cut) >> 1)
+        count = _count_above(head, resident, middle)
+        enough = count >= head.n_top
+        cut, reaching = tl.where(enough, middle + 1, cut), tl.where(enough, count, reaching)
+        ceiling = tl.where(enough, ceiling, middle)
+        above_ceiling = tl.where(enough, above_ceiling, count)
+    _compact(head, cut, tl.where(reaching == head.n_top, head.n_top, head.n_top - above_ceiling))
 
 
 @triton.jit
 def _load_ranks(head: Head, rows: tl.tensor) -> tl.tensor:
-    return tl.load(head.marks + rows, rows < head.q_len, 0)
+    # The marks are padded, and a mask that is even across four of them allows 16-byte loads.
+    ranks = tl.load(head.marks + rows, rows < (head.q_len + 3) // 4 * 4, 0)
+    return tl.where(rows < head.q_len, ranks, 0)
 
 
 @triton.jit

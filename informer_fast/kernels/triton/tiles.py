@@ -30,13 +30,13 @@ class Tiles:
     backward: Blocks
     splits: int  # programs for each head; above 1, each phase is a launch of its own
     exact_precision: str  # of float32 products where TF32 is not allowed: "tf32x3" or "ieee"
+    early: bool = False  # sm_90's launch that overlaps the end of the kernel before
 
 
 # Below this length the launches that splitting adds cost more than idle processors do.
 MIN_SPLIT_LENGTH = 1024
 MIN_SPLIT_ROWS = 128
 MAX_SPLITS = 32
-PROGRAMS_PER_PROCESSOR = 2
 
 # (forward, backward) by the padded head size, from 64 up. These fit sm_86's shared memory.
 _SMALLEST = Blocks(16, 16, 16, warps=8, stages=1)
@@ -52,7 +52,7 @@ _FLOAT = {
 }
 # Hopper's tensor cores read shared memory, which leaves registers for larger tiles.
 _HOPPER_HALF = _HALF | {
-    64: (_HALF[64][0], Blocks(64, 64, 64)),
+    64: (_HALF[64][0], Blocks(64, 32, 64, stages=4)),
     128: (Blocks(64, 32, 64), Blocks(64, 32, 32)),
 }
 _HOPPER_FLOAT = _FLOAT | {64: (_FLOAT[64][0], Blocks(64, 32, 64, stages=2))}
@@ -74,16 +74,20 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
     if plan.masked:  # a step's running sum takes many registers
         forward = replace(forward, keys=min(32, forward.keys))
         warps = 8 if width > 64 else backward.warps
-        backward = replace(backward, keys=max(16, backward.keys // 2), warps=warps)
+        backward = replace(
+            backward, keys=32 if backward.stages == 4 else max(16, backward.keys // 2), warps=warps
+        )
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
-    return Tiles(forward, backward, splits, "tf32x3" if width < 256 else "ieee")
+    exact_precision = "tf32x3" if width < 256 else "ieee"
+    early = card.capability >= 90 and card.processors > 0
+    return Tiles(forward, backward, splits, exact_precision, early)
 
 
 def _choose_splits(plan: Plan, card: Card) -> int:
     length = max(plan.q_len, plan.k_len)
     if length < MIN_SPLIT_LENGTH:
         return 1
-    to_fill_card = PROGRAMS_PER_PROCESSOR * card.processors // max(plan.batch * plan.heads, 1)
+    to_fill_card = card.processors // max(plan.batch * plan.heads, 1)
     # Each split keeps a float32 row for each selected query.
     affordable = 4 * length // plan.n_top
     return max(1, min(to_fill_card, affordable, length // MIN_SPLIT_ROWS, MAX_SPLITS))

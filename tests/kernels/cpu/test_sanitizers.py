@@ -29,7 +29,7 @@ from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import Options
 q = torch.ones(1, 1, 70, 16)
 prepared = dispatch.prepare(q, q, q, None, Options(backend="cpu"))
-dispatch.forward(prepared, dispatch.gather_inputs(q, q, q[:, :, 1:].clone(), 0, None, None))
+prepared.forward(dispatch.gather_inputs(q, q, q[:, :, 1:].clone(), 0, None, None))
 """
 
 

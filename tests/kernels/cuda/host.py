@@ -73,15 +73,12 @@ class HostKernels(cuda.Kernels):
     """The `cuda` backend on CPU tensors."""
 
     def __init__(self, plan, tuning=None, order="forward"):
-        super().__init__(plan, tuning)
         self._order = order
+        super().__init__(plan, tuning)
 
     def _load(self, plan):
         return _module()
 
-    def _stream(self):
-        return 0
-
-    def _run(self, *arguments):
+    def _on_device(self, device, launch, *arguments):
         with mock.patch.dict(os.environ, INFORMER_SHIM_ORDER=self._order):
-            super()._run(*arguments)
+            return launch(*arguments, 0)

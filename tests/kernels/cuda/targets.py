@@ -7,19 +7,23 @@ import torch
 from informer_fast.kernels.cuda import Kernels, Tuning
 from tests.kernels.targets import Target
 
-# Every head in three parts, and the shortest ring, whatever the heuristics would choose.
-STRAINED = Tuning(splits=3, forward_slots=2, backward_slots=2)
+# Each way of dividing a head, whatever the heuristics would choose. "split" has the shortest ring.
+PATHS = {
+    "whole": Tuning(splits=1),
+    "cluster": Tuning(splits=3),
+    "split": Tuning(splits=3, slots=2, max_cluster=1),
+}
 CAN_EMULATE = platform.system() == "Linux" and shutil.which("g++") is not None
 
 
 def targets():
     target = partial(Target, max_head_size=128)
     if torch.cuda.is_available():
-        return [
-            target("cuda", "cuda"),
-            target("cuda-whole", "cuda", partial(Kernels, tuning=Tuning(splits=1))),
-            target("cuda-split", "cuda", partial(Kernels, tuning=STRAINED)),
+        forced = [
+            target(f"cuda-{path}", "cuda", partial(Kernels, tuning=tuning), examples=20)
+            for path, tuning in PATHS.items()
         ]
+        return [target("cuda", "cuda"), *forced]
     if not CAN_EMULATE:
         return []
     from tests.kernels.cuda.host import HostKernels
@@ -30,6 +34,6 @@ def targets():
             build=partial(HostKernels, tuning=tuning, order=order),
             examples=15,
         )
-        for path, tuning in (("whole", Tuning(splits=1)), ("split", STRAINED))
+        for path, tuning in PATHS.items()
         for order in ("forward", "reverse")
     ]

@@ -43,7 +43,7 @@ def planted(directory, file, right, wrong):
 
 
 def test_shared_cases_are_clean_under_the_sanitizers():
-    selection = "shim-whole-forward or shim-split-reverse"
+    selection = "shim-whole-forward or shim-cluster-reverse or shim-split-reverse"
     result = run_shared_cases(host.build(SANITIZED), selection, sanitized=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
 

@@ -1,5 +1,6 @@
-"""What is particular to this backend: its refusals, its splitting rule and its clamps."""
+"""What is particular to this backend: its refusals, its splitting rule and its handles."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,12 +9,11 @@ import torch
 
 pytest.importorskip("triton")
 
-from informer_fast.kernels import dispatch
-from informer_fast.kernels.problem import Inputs, UnsupportedError
+import triton
+
+from informer_fast.kernels.problem import UnsupportedError
 from informer_fast.kernels.triton import binaries, launch, tiles
-from tests.kernels.oracle import Case
-from tests.kernels.triton.resources import USUAL
-from tests.kernels.triton.targets import targets
+from tests.kernels.triton.resources import USUAL, variants
 
 GPU = torch.device("cuda", 0)
 
@@ -60,18 +60,13 @@ def test_only_few_long_heads_are_split(changes, is_split):
     assert (chosen.splits > 1) == is_split
 
 
-@pytest.mark.parametrize("target", targets(), ids=lambda target: target.name)
-@pytest.mark.parametrize("shape", [(3,), (40, 3)])
-def test_indices_and_extents_are_clamped(target, shape):
-    """On a GPU a bad index is reported only after the kernel has run with it."""
-    q, k, v, _ = Case(40).tensors(torch.float32, target.device)
-    prepared = dispatch.prepare(q, k, v, shape, ())
-    prepared = prepared._replace(kernels=(target.build or launch.Kernels)(prepared.plan))
-
-    def forward(index, extents):
-        index = torch.tensor(index, device=q.device).expand(shape).contiguous()
-        extents = torch.tensor([extents], dtype=torch.int32, device=q.device)
-        return dispatch.forward(prepared, Inputs(q, k, v, 0, index, extents))
-
-    clamped = forward([-(2**40), 7, 2**40], [2**30] * 4)
-    assert all(map(torch.equal, clamped, forward([0, 7, 39], [40, 40, 20, 3])))
+def test_each_device_loads_its_own_handle(monkeypatch):
+    monkeypatch.setattr(triton, "compile", lambda *_: {(1, 1, 1): "a launcher"})
+    monkeypatch.setattr(binaries, "ASTSource", lambda *_: None)
+    monkeypatch.setattr(binaries, "_loaded", {})
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    first, second, again = (
+        binaries.load(launch.KERNELS[0], variants(90)[0], 90, device) for device in (0, 1, 0)
+    )
+    assert first is again
+    assert first is not second

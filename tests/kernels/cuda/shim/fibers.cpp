@@ -18,9 +18,9 @@ char* shared_memory;
 
 namespace {
 
-constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 256 << 10;
-constexpr int kAtBlockBarrier = -1, kFinished = -2;  // other states are sites of warp collectives
+// Other states are the sites of warp collectives.
+constexpr int kAtBlockBarrier = -1, kAtClusterBarrier = -2, kFinished = -3;
 
 struct Fiber {
   void* resume[5];
@@ -35,6 +35,10 @@ void* scheduler[5];
 // Two for each warp, because a lane reaches its next collective before the others leave this one.
 alignas(16) Exchange exchanges[kMaxThreads / 32][2];
 const std::function<void()>* current_kernel;
+int first_fiber;  // of the running block
+bool reversed;
+
+Fiber& current() { return fibers[first_fiber + thread]; }
 
 // swapcontext makes a system call, so it only starts each fiber; these builtins switch after that.
 __attribute__((noinline, no_sanitize_address)) void jump(void** to) { __builtin_longjmp(to, 1); }
@@ -44,8 +48,8 @@ __attribute__((noipa, no_sanitize_address)) void switch_to(void** to, void** fro
 }
 
 void pause_at(int state) {
-  fibers[thread].state = state;
-  switch_to(scheduler, fibers[thread].resume);
+  current().state = state;
+  switch_to(scheduler, current().resume);
 }
 
 void fiber_main() {
@@ -53,10 +57,10 @@ void fiber_main() {
     pause_at(kFinished);
     (*current_kernel)();
     commit_copies();
-    for (const auto& group : fibers[thread].groups) {
+    for (const auto& group : current().groups) {
       if (!group.empty()) fail("a thread ended with copies in flight");
     }
-    fibers[thread].groups.clear();
+    current().groups.clear();
   }
 }
 
@@ -69,50 +73,62 @@ __attribute__((noipa, no_sanitize_address)) void start_fiber(Fiber& fiber) {
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
 
-int run_warp(int warp, bool reverse) {
-  Fiber* const lanes = fibers + 32 * warp;
-  do {
-    for (int i = 0; i < 32; ++i) {
-      thread = 32 * warp + (reverse ? 31 - i : i);
-      switch_to(fibers[thread].resume, scheduler);
-    }
-    for (int lane = 1; lane < 32; ++lane) {
-      if (lanes[lane].state != lanes[0].state) fail("a warp diverged at a collective");
-    }
-  } while (lanes[0].state >= 0);
-  return lanes[0].state;
+// Runs each of `count` members in turn, and returns the state in which all of them stopped.
+template <typename Run>
+int run_together(int count, Run run) {
+  const int state = run(reversed ? count - 1 : 0);
+  for (int i = 1; i < count; ++i) {
+    if (run(reversed ? count - 1 - i : i) != state) fail("threads diverged at a barrier");
+  }
+  return state;
 }
 
-void run_block(int warps, bool reverse) {
-  for (int finished = 0; finished < warps;) {
-    for (int i = 0; i < warps; ++i) {
-      finished += run_warp(reverse ? warps - 1 - i : i, reverse) == kFinished;
-    }
-    if (finished % warps) fail("some warps ended while others wait at a barrier");
-  }
+int run_warp(int warp) {
+  const auto run_lane = [&](int lane) {
+    thread = 32 * warp + lane;
+    switch_to(current().resume, scheduler);
+    return current().state;
+  };
+  int state = 0;
+  while (state >= 0) state = run_together(32, run_lane);
+  return state;
+}
+
+int run_block(int threads) {
+  int state = kAtBlockBarrier;
+  while (state == kAtBlockBarrier) state = run_together(threads / 32, run_warp);
+  return state;
 }
 
 }  // namespace
 
-void run_grid(int blocks, int threads, int shared_bytes, const std::function<void()>& kernel) {
+void run_grid(int blocks, int cluster, int threads, int shared_bytes,
+              const std::function<void()>& kernel) {
   const char* order = std::getenv("INFORMER_SHIM_ORDER");
-  const bool reverse = order && std::string_view(order) == "reverse";
+  reversed = order && std::string_view(order) == "reverse";
   current_kernel = &kernel;
-  for (thread = 0; thread < threads; ++thread) {
-    if (!fibers[thread].stack) start_fiber(fibers[thread]);
+  for (first_fiber = thread = 0; thread < cluster * threads; ++thread) {
+    if (!current().stack) start_fiber(current());
   }
-  for (int i = 0; i < blocks; ++i) {
-    block = reverse ? blocks - 1 - i : i;
-    std::vector<char> memory(shared_bytes, -1);  // NaN in every float type
-    shared_memory = memory.data();
-    run_block(threads / 32, reverse);
-  }
+  run_together(blocks / cluster, [&](int index) {
+    const std::vector<char> nans(shared_bytes, -1);
+    std::vector<std::vector<char>> memories(cluster, nans);
+    const auto run_member = [&](int member) {
+      block = index * cluster + member;
+      first_fiber = member * threads;
+      shared_memory = memories[member].data();
+      return run_block(threads);
+    };
+    while (run_together(cluster, run_member) != kFinished) continue;
+    return kFinished;
+  });
 }
 
 void sync_block() { pause_at(kAtBlockBarrier); }
+void sync_cluster() { pause_at(kAtClusterBarrier); }
 
 const Exchange& exchange(int site, const void* offer, size_t bytes) {
-  Exchange& offers = exchanges[thread / 32][fibers[thread].exchanges ^= 1];
+  Exchange& offers = exchanges[(first_fiber + thread) / 32][current().exchanges ^= 1];
   std::memcpy(offers[thread % 32], offer, bytes);
   pause_at(site);
   return offers;
@@ -123,17 +139,17 @@ void start_copy(Copy copy) {
     fail("a misaligned asynchronous copy");
   }
   std::memset(copy.shared, -1, 16);
-  fibers[thread].uncommitted.push_back(copy);
+  current().uncommitted.push_back(copy);
 }
 
 void commit_copies() {
-  Fiber& fiber = fibers[thread];
+  Fiber& fiber = current();
   fiber.groups.emplace_back().swap(fiber.uncommitted);
 }
 
 void wait_for_copies(size_t pending) {
   static constexpr char kZeros[16] = {};
-  for (auto& groups = fibers[thread].groups; groups.size() > pending; groups.pop_front()) {
+  for (auto& groups = current().groups; groups.size() > pending; groups.pop_front()) {
     for (const Copy& copy : groups.front()) {
       std::memcpy(copy.shared, copy.global ? copy.global : kZeros, 16);
     }

@@ -1,7 +1,7 @@
 // Runs a block's threads as fibers, in an order that makes missing barriers show.
 //
-// A warp runs alone until it reaches a block barrier, and a lane until it reaches any collective.
-// INFORMER_SHIM_ORDER=reverse turns both orders round.
+// A block runs alone until it reaches a cluster barrier, a warp until a block barrier, and a lane
+// until any collective. INFORMER_SHIM_ORDER=reverse turns all three orders round.
 #pragma once
 
 #include <cstddef>
@@ -14,14 +14,17 @@ struct Copy {
   const void* global;  // null for zeros
 };
 
+constexpr int kMaxThreads = 1024;  // in a cluster
 constexpr int kExchangeBytes = 64;
 using Exchange = unsigned char[32][kExchangeBytes];
 
 extern int thread, block;
 extern char* shared_memory;
 
-void run_grid(int blocks, int threads, int shared_bytes, const std::function<void()>& kernel);
+void run_grid(int blocks, int cluster, int threads, int shared_bytes,
+              const std::function<void()>& kernel);
 void sync_block();
+void sync_cluster();
 // Every lane offers some bytes, and then sees what all offered. `site` must be the same for all.
 const Exchange& exchange(int site, const void* offer, size_t bytes);
 

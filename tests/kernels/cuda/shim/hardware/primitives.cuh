@@ -37,6 +37,9 @@ inline int thread_index() { return shim::thread; }
 inline int block_index() { return shim::block; }
 inline void sync_block() { shim::sync_block(); }
 inline void sync_warp() { Offers<int>(__LINE__, 0); }
+inline void sync_cluster() { shim::sync_cluster(); }
+inline void wait_for_earlier_kernels() {}
+inline void prefetch_to_l2(const void* global) { *static_cast<const volatile char*>(global); }
 inline int unhoisted(int value) { return value; }
 inline char* shared_memory() { return shim::shared_memory; }
 
@@ -52,11 +55,17 @@ inline int warp_sum(int value) {
   return sum;
 }
 
-inline uint32_t ballot(bool vote) { return warp_sum(uint32_t{vote} << shim::thread % 32); }
+inline uint32_t warp_max(uint32_t value) {
+  const Offers<uint32_t> values(__LINE__, value);
+  for (int lane = 0; lane < 32; ++lane) value = values[lane] > value ? values[lane] : value;
+  return value;
+}
+
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t to_bits(float value) { return bit_cast<uint32_t>(value); }
 inline float from_bits(uint32_t bits) { return bit_cast<float>(bits); }
 inline float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
+inline float rounded_product(float a, float b) { return a * b; }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline float half_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
 

@@ -6,19 +6,18 @@
 
 namespace informer::cuda {
 
-struct DeviceGuard {
-  explicit DeviceGuard(int) {}
-};
+inline Card describe_card(int) { return {132, 227 << 10}; }  // an H100
+inline bool prepare_kernel(Kernel, const Card&) { return true; }
 
-// An H100's shared memory, but so few multiprocessors that small tests reach both launch paths.
-inline Card describe_card(int) { return {2, 227 << 10}; }
+inline int cluster_capacity(Kernel, const Launch& launch) {
+  return launch.cluster * launch.threads <= shim::kMaxThreads ? 2 * 132 / launch.cluster : 0;
+}
 
-inline void allow_shared_memory(Kernel, int) {}
-
-inline void launch(Kernel kernel, int blocks, int threads, int shared_bytes, uintptr_t,
+inline void launch(Kernel kernel, const Launch& launch, int heads, bool, uintptr_t,
                    Arguments& arguments) {
-  if (shared_bytes > describe_card(0).shared_bytes) shim::fail("too much shared memory");
-  shim::run_grid(blocks, threads, shared_bytes, [&] { kernel(arguments); });
+  if (launch.shared_bytes > describe_card(0).shared_bytes) shim::fail("too much shared memory");
+  shim::run_grid(heads * launch.step.splits, launch.cluster, launch.threads, launch.shared_bytes,
+                 [&] { kernel(arguments); });
 }
 
 }  // namespace informer::cuda

@@ -1,0 +1,44 @@
+"""How results are laid out, and uninitialised memory for them and for workspaces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels.arguments import Signature
+
+Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides, dtype
+Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
+
+
+def allocator(device: torch.device) -> Allocator:
+    if device.type == "cuda" and torch.cuda.device_count() == 1:
+        # Inductor's allocator takes under half the time, but knows only the current device.
+        guards: Any = torch._C._dynamo.guards
+        return guards._empty_strided_cuda
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
+def output_layouts(q: Signature, v: Signature, n_top: int) -> tuple[Layout, ...]:
+    """Those of the fields of `Outputs`."""
+    batch, heads = q.shape[:2]
+    top = (batch, heads, n_top), (heads * n_top, n_top, 1)
+    lse_dtype = torch.promote_types(q.dtype, torch.float32)
+    return _rows_like(q, v.shape[3]), (*top, torch.int64), (*top, lse_dtype)
+
+
+def gradient_layouts(*qkv: Signature) -> tuple[Layout, ...]:
+    return tuple(_rows_like(x, x.shape[3]) for x in qkv)
+
+
+def _rows_like(like: Signature, width: int) -> Layout:
+    """A `[B,H,L,width]`, stored as `[B,L,H,width]` if `like` is stored that way."""
+    batch, heads, length, _ = like.shape
+    if like.strides[1] < like.strides[2]:
+        strides = length * heads * width, width, heads * width, 1
+    else:
+        strides = heads * length * width, length * width, width, 1
+    return (batch, heads, length, width), strides, like.dtype
