@@ -14,7 +14,17 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parents[1]
-PYTEST = (sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider")
+PYTEST = (
+    sys.executable,
+    "-m",
+    "pytest",
+    "-q",
+    "--tb=short",
+    "--maxfail=20",
+    "-p",
+    "no:cacheprovider",
+)
+STAGE_SECONDS = 300  # a hung kernel must not take the later stages with it
 SANITIZED_CASES = (
     "test_named_case and not long and (cuda-whole or cuda-cluster or cuda-split) "
     "and (bfloat16 or usual or per_query or head_128)"
@@ -24,7 +34,12 @@ SANITIZED_CASES = (
 def stages(out: Path) -> dict[str, tuple[str, ...]]:
     # Each worker holds a CUDA context, and most of their time goes to compiling Triton kernels.
     workers = ("-n", "auto", "--maxprocesses", "16", "--dist", "worksteal")
-    gpu_tests = ("tests", "-k", "not cpu and not test_compile", "--ignore=tests/forecast")
+    gpu_tests = (
+        "tests",
+        "-k",
+        "not cpu and not test_compile.py and not test_install",
+        "--ignore=tests/forecast",
+    )
     sanitized = (*PYTEST, "tests/kernels/test_parity.py", "-k", SANITIZED_CASES)
 
     def sanitize(tool: str) -> tuple[str, ...]:
@@ -35,8 +50,10 @@ def stages(out: Path) -> dict[str, tuple[str, ...]]:
 
     return {
         "build": (sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"),
-        "doctor": (sys.executable, "-m", "informer_fast.cli", "doctor"),
+        # The build succeeds without the module, and leaves a note instead.
+        "load": (sys.executable, "-c", "import informer_fast.kernels.native as n; n.load('_cuda')"),
         "tests": ("env", "OMP_NUM_THREADS=1", *PYTEST, *workers, *gpu_tests),
+        "doctor": (sys.executable, "-m", "informer_fast.cli", "doctor"),
         "memcheck": sanitize("memcheck"),
         "racecheck": sanitize("racecheck"),
         "benchmarks": (sys.executable, "-m", "benchmarks", "gpu", "variants", "--out", str(out)),
@@ -54,7 +71,7 @@ def run_stage(name: str, command: tuple[str, ...], log: Path) -> bool:
         say(f"\n# {name}\n\n")
         environment = os.environ | {"PYTHONUNBUFFERED": "1"}
         with subprocess.Popen(
-            command,
+            ("timeout", str(STAGE_SECONDS), *command),
             cwd=ROOT,
             env=environment,
             stdout=subprocess.PIPE,

@@ -182,15 +182,6 @@ struct Backward {
 #pragma unroll 1
       for (int first = 0; first < smaller(kTileRows, n_top - slot); first += 16) {
         const int first_key = block.keys.tile_begin(tile) + own;
-#ifdef WIDE_GROUPS
-        if (sizeof(T) * kWidth <= 128 &&
-            smaller(kTileRows, n_top - slot) - first > WIDE_GROUPS - 16) {
-          differentiate_keys<WIDE_GROUPS, kKeys, kValues>(own_k, own_v, first_key, first, grad_k,
-                                                          grad_v);
-          first += WIDE_GROUPS - 16;
-          continue;
-        }
-#endif
         differentiate_keys<16, kKeys, kValues>(own_k, own_v, first_key, first, grad_k, grad_v);
       }
       sync_block();  // dS is complete

@@ -16,7 +16,6 @@ template <>
 KernelSet kernels_for<TensorFloat32>(int width);
 
 namespace {
-bool EARLY = true;
 
 KernelSet choose_kernels(const Settings& settings, bool tf32) {
   const int width = Schedule::tile_width(settings);
@@ -97,8 +96,8 @@ class Launcher {
     Arguments arguments{problem, gradients, {}, workspace, aligned(problem, gradients)};
     for (const Launch& each : pass.launches) {
       arguments.step = each.step;
-      launch(kernels_[tf32].*each.kernel, each, problem.batch * problem.heads, has_sm90_ && EARLY,
-             stream, arguments);
+      launch(kernels_[tf32].*each.kernel, each, problem.batch * problem.heads, has_sm90_, stream,
+             arguments);
     }
   }
 
@@ -114,7 +113,6 @@ class Launcher {
 
 PYBIND11_MODULE(_cuda, module) {
   using informer::cuda::Launcher;
-  module.def("early", [](bool x) { informer::cuda::EARLY = x; });
   pybind11::class_<Launcher>(module, "Launcher", pybind11::module_local())
       .def(pybind11::init<const informer::SettingsTuple&, int, std::array<int, 3>>())
       .def_property_readonly("workspace_bytes", &Launcher::workspace_bytes)

@@ -149,8 +149,8 @@ INFORMER_DEVICE void add_product(Fragment<kColumns>& sums, const uint32_t (&left
 template <typename Math, int kColumns, int kCount, typename T, int kWidth>
 INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<kCount>& weights,
                                        Tile<T, kWidth> rows) {
-  const auto& w = weights.cells;
   if constexpr (sizeof(T) == 2) {
+    const auto& w = weights.cells;
 #pragma unroll
     for (int k = 0; k < kCount / 8; k += 2) {
       const uint32_t left[4] = {pack<T>(w[k][0], w[k][1]), pack<T>(w[k][2], w[k][3]),
@@ -160,19 +160,22 @@ INFORMER_DEVICE void add_weighted_rows(Fragment<kColumns>& sums, const Fragment<
     }
   } else {
     const int column = unhoisted(lane_row(0));
-    // A sum's order is free, so words t and t + 4 stand for the rows 2t and 2t + 1 whose weights
-    // this lane already holds.
-#pragma unroll
-    for (int k = 0; k < kCount / 8; ++k) {
-      const uint32_t left[4] = {to_bits(w[k][0]), to_bits(w[k][2]), to_bits(w[k][1]),
-                                to_bits(w[k][3])};
+    Fragment<kCount> rest = weights;
+    // A wide row stays a loop, or the compiler would load and split all of it first, and spill.
+#pragma unroll(kColumns > 64 ? 1 : kCount / 8)
+    for (int first = 0; first < kCount; first += 8) {
+      // A sum's order is free, so words t and t + 4 stand for the rows 2t and 2t + 1 whose weights
+      // this lane already holds.
+      const auto& own = rest.cells[0];
+      const uint32_t left[4] = {to_bits(own[0]), to_bits(own[2]), to_bits(own[1]), to_bits(own[3])};
 #pragma unroll
       for (int n = 0; n < kColumns / 8; ++n) {
-        // Stops the compiler from loading and splitting all of a wide row first, and spilling.
-        if (kColumns > 64 && n % 2 == 0) sync_warp();
-        const T* right = rows.at(8 * k + lane_column(), 8 * n + column);
+        const T* right = rows.at(first + lane_column(), 8 * n + column);
         multiply_words<Math>(sums.cells[n], left, right[0].bits, right[rows.kStride].bits);
       }
+#pragma unroll
+      for (int i = 0; i < kCount / 2 - 4; ++i)
+        rest.cells[i / 4][i % 4] = rest.cells[i / 4 + 1][i % 4];
     }
   }
 }

@@ -127,7 +127,7 @@ INFORMER_DEVICE void score_gathered(const Block<T, kWidth>& block, T* staged, ui
       const int own_keys[2] = {clamp_index(upcoming[0], 0, k_len - 1),
                                clamp_index(upcoming[1], 0, k_len - 1)};
       upcoming[0] = read_index(j + 8), upcoming[1] = read_index(j + 12);
-      repeat<4, kLoads <= 2 ? 4 : 1>(k.aligned, [&](int i) {
+      repeat<4, sizeof(T) == 2 && kLoads <= 2 ? 4 : 1>(k.aligned, [&](int i) {
         const int top = shuffle(own_keys[0], 4 * quad + i);
         const int bottom = shuffle(own_keys[1], 4 * quad + i);
         float dots[4] = {};
