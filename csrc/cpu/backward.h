@@ -46,7 +46,12 @@ class Backward {
     sum.clear(1);
     for (int first = head.queries.begin; first < head.queries.end; first += kBlock) {
       const Span rows = head.queries.cut(first);
-      add_column_sums(sum.data, load_fill_gradient(head, rows), rows.size());
+      if (p_.mean_fill) {
+        add_column_sums(sum.data, load_fill_gradient(head, rows), rows.size());
+      } else {
+        const View grads = readable(grads_of(head).out[rows], block(p_.v_dim));
+        add_column_sums(sum.data, grads, rows.size(), top_.bits_within(rows));
+      }
     }
   }
 
@@ -151,36 +156,34 @@ class Backward {
     if (top.size() == 0) return;
     const View grad_logits = grad_logits_.from(top.begin);
     load_transposed(block(kBlock), head.v[keys]);
-    multiply(grad_logits, Write::kAssign, grad_top_.from(top.begin), block(kBlock),
+    multiply(grad_logits, kNothing, grad_top_.from(top.begin), block(kBlock),
              {top.size(), keys.size(), p_.v_dim}, ahead_);
     load_transposed(block(kBlock), head.k[keys]);
     top_.logits(weights_, block(kBlock), keys, p_.qk_dim, ahead_);
     for (int i = top.begin; i < top.end; ++i) differentiate_softmax(head, i, keys);
-    load_rows(block(p_.qk_dim), head.k[keys]);
-    multiply(grad_q.from(top.begin), Write::kAdd, grad_logits, block(p_.qk_dim),
-             {top.size(), p_.qk_dim, keys.size()}, ahead_);
+    const View k = readable(head.k[keys], block(p_.qk_dim)), sums = grad_q.from(top.begin);
+    multiply(sums, sums, grad_logits, k, {top.size(), p_.qk_dim, keys.size()}, ahead_);
   }
 
   void write_grad_k(const Head& head, Span keys) {
     const Span top = top_.seeing(keys);
-    const View sums = block(p_.qk_dim);
-    if (top.size() == 0) sums.clear(keys.size());
-    multiply(sums, Write::kAssign, transposed(grad_logits_.from(top.begin)),
-             top_.scaled.from(top.begin), {keys.size(), p_.qk_dim, top.size()}, ahead_);
-    store_rows(grads_of(head).k[keys], sums);
+    write_rows(grads_of(head).k[keys], block(p_.qk_dim), [&](View grad_k) {
+      multiply(grad_k, kNothing, transposed(grad_logits_.from(top.begin)),
+               top_.scaled.from(top.begin), {keys.size(), p_.qk_dim, top.size()}, ahead_);
+    });
   }
 
   void write_grad_v(const Head& head, Span keys) {
     const Span top = top_.seeing(keys);
-    const View sums = block(p_.v_dim);
+    View from_fill{fill_.data, fill_.width, 0};
     if (p_.masked) {
-      accumulate_rows(fill_.data, load_fill_gradient(head, keys), keys.size(), Direction::kUp);
-    } else {
-      for (int r = 0; r < keys.size(); ++r) scale_row(sums[r], fill_.data, 1, fill_.width);
+      from_fill = load_fill_gradient(head, keys);
+      accumulate_rows(from_fill, fill_.data, from_fill, keys.size(), Direction::kUp);
     }
-    multiply(sums, Write::kAdd, transposed(weights_.from(top.begin)), grad_top_.from(top.begin),
-             {keys.size(), p_.v_dim, top.size()}, ahead_);
-    store_rows(grads_of(head).v[keys], sums);
+    write_rows(grads_of(head).v[keys], block(p_.v_dim), [&](View grad_v) {
+      multiply(grad_v, from_fill, transposed(weights_.from(top.begin)), grad_top_.from(top.begin),
+               {keys.size(), p_.v_dim, top.size()}, ahead_);
+    });
   }
 
   // In place: logits become weights, and the weights' gradient becomes the logits'.

@@ -7,33 +7,44 @@
 namespace informer::cpu {
 namespace {
 
-// total += the sum of the block's rows.
-void add_column_sums(float* total, View block, int count) {
-  for (int c = 0; c < block.width; c += kLanes) {
-    Vec even = {}, odd = {};
-    for (int r = 0; r + 1 < count; r += 2) {
-      even += vec(block[r] + c);
-      odd += vec(block[r + 1] + c);
-    }
-    if (count % 2) even += vec(block[count - 1] + c);
-    vec(total + c) += even + odd;
+// Calls `body(column, vectors)` for runs of up to four vectors, which cover `width` columns.
+template <typename Body>
+INFORMER_INLINE void each_panel(int width, Body body) {
+  for (int c = 0; c < width; c += 4 * kLanes) {
+    with_constant<4>((width - c) / kLanes, [&](auto vectors) { body(c, vectors); });
   }
+}
+
+// total += the sum of the block's rows, less those among the first 64 whose bit is in `skipped`.
+void add_column_sums(float* total, View block, int count, uint64_t skipped = 0) {
+  each_panel(block.width, [&](int c, auto vectors) {
+    Vec sums[vectors] = {};
+    uint64_t bits = skipped;
+    for (int r = 0; r < count; ++r, bits >>= 1) {
+      const Ints kept = Ints{} + int(bits & 1) - 1;
+      for (int v = 0; v < vectors; ++v) sums[v] += Vec(Ints(vec(block[r] + c + v * kLanes)) & kept);
+    }
+    for (int v = 0; v < vectors; ++v) vec(total + c + v * kLanes) += sums[v];
+  });
 }
 
 enum class Direction { kDown, kUp };
 
-// Replaces each row with `total` plus the rows up to and including it, and advances `total`.
-void accumulate_rows(float* total, View block, int count, Direction direction) {
-  for (int c = 0; c < block.width; c += kLanes) {
-    const Vec before = vec(total + c);
-    Vec sum = {};
+// Each row of `out` becomes `total` plus the block's rows up to and including it, and `total`
+// advances. `out` may be the block.
+void accumulate_rows(View out, float* total, View block, int count, Direction direction) {
+  each_panel(block.width, [&](int c, auto vectors) {
+    Vec before[vectors], sums[vectors] = {};
+    for (int v = 0; v < vectors; ++v) before[v] = vec(total + c + v * kLanes);
     for (int i = 0; i < count; ++i) {
-      Vec& row = vec(block[direction == Direction::kDown ? i : count - 1 - i] + c);
-      sum += row;
-      row = before + sum;
+      const int r = direction == Direction::kDown ? i : count - 1 - i;
+      for (int v = 0; v < vectors; ++v) {
+        sums[v] += vec(block[r] + c + v * kLanes);
+        vec(out[r] + c + v * kLanes) = before[v] + sums[v];
+      }
     }
-    vec(total + c) = before + sum;
-  }
+    for (int v = 0; v < vectors; ++v) vec(total + c + v * kLanes) = before[v] + sums[v];
+  });
 }
 
 // Between a running sum and a running mean.

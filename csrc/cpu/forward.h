@@ -51,8 +51,7 @@ class Forward {
       v_sum.clear(1);
       for (int first = head.keys.begin; first < head.keys.end; first += kBlock) {
         const Rows block = head.v[head.keys.cut(first)];
-        load_rows(v_, block);
-        add_column_sums(v_sum.data, v_, block.count);
+        add_column_sums(v_sum.data, readable(block, v_), block.count);
       }
     }
   }
@@ -76,13 +75,14 @@ class Forward {
     for (int first = head.keys.begin; first < head.keys.end; first += kBlock) {
       const Span keys = head.keys.cut(first);
       look_ahead(head, next, keys);
-      attend_block(head, keys, softmax, weighted);
+      const View v = attend_block(head, keys, softmax, weighted);
       if (p_.masked) {
-        accumulate_rows(v_sum.data, v_, keys.size(), Direction::kDown);
-        if (p_.mean_fill) divide_by_row_numbers(v_, keys);
-        store_rows(head.out[keys], v_);
+        write_rows(head.out[keys], v_, [&](View out) {
+          accumulate_rows(out, v_sum.data, v, keys.size(), Direction::kDown);
+          if (p_.mean_fill) divide_by_row_numbers(out, keys);
+        });
       } else {
-        add_column_sums(v_sum.data, v_, keys.size());
+        add_column_sums(v_sum.data, v, keys.size());
       }
     }
   }
@@ -114,8 +114,8 @@ class Forward {
     ahead_.request(head.k[coming]);
   }
 
-  // Leaves the block of V in v_.
-  void attend_block(const Head& head, Span keys, RunningSoftmax* softmax, View weighted) {
+  // Returns the block of V.
+  View attend_block(const Head& head, Span keys, RunningSoftmax* softmax, View weighted) {
     const Span top = top_.seeing(keys);
     if (top.size()) load_transposed(k_transposed_, head.k[keys]);
     top_.logits(weights_, k_transposed_, keys, p_.qk_dim, ahead_);
@@ -126,9 +126,9 @@ class Forward {
         vec(weights_[i] + c) *= dropout_factors(p_, top_.dropout_states[i], keys.begin + c);
       }
     }
-    load_rows(v_, head.v[keys]);
-    multiply(weighted.from(top.begin), Write::kAdd, weights_.from(top.begin), v_,
-             {top.size(), p_.v_dim, keys.size()}, ahead_);
+    const View v = readable(head.v[keys], v_), sums = weighted.from(top.begin);
+    multiply(sums, sums, weights_.from(top.begin), v, {top.size(), p_.v_dim, keys.size()}, ahead_);
+    return v;
   }
 
   // Leaves a selected query's output in row_, and returns the log of its softmax's denominator.

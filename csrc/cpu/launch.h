@@ -31,6 +31,12 @@ int count_parts(const Problem& p, int threads) {
   return best;
 }
 
+struct alignas(kCacheLine) Counter {
+  int next;
+
+  int take() { return __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED); }
+};
+
 template <typename Task>
 void run_ranges(const Threads& threads, int64_t items, int64_t grain, Task task) {
   const RangeTask call = [](int64_t begin, int64_t end, void* context) {
@@ -44,13 +50,22 @@ void launch(const Threads& threads, const Problem& p, const Extra&... extra) {
   const int heads = p.batch * p.heads, parts = count_parts(p, threads.count);
   if (parts == 1) {
     const int grain = ceil_div(kRowsPerThread, max(p.full.q_len, p.full.k_len));
-    return run_ranges(threads, heads, grain, [&](int begin, int end) {
+    const int ranges = min<int64_t>(threads.count, ceil_div<int64_t>(heads, grain));
+    const auto start_of = [&](int range) { return int(int64_t{heads} * range / ranges); };
+    Buffer<Counter> claimed(ranges);
+    for (int range = 0; range < ranges; ++range) claimed[range].next = start_of(range);
+    // A thread works through its own range and then helps with the others, since page faults and
+    // padding make some slower. Which thread takes a head changes none of its bits.
+    return run_ranges(threads, ranges, 1, [&](int own, int) {
       typename Pass::Shared shared(p, 1, 1);
       Pass pass(p, shared, threads.count, extra...);
-      for (int index = begin; index < end; ++index) {
-        const Head head(p, index);
-        if (head.n_top == 0) continue;
-        for (const auto step : Pass::kSteps) (pass.*step)(head, 0);
+      for (int turn = 0; turn < ranges; ++turn) {
+        const int range = (own + turn) % ranges;
+        for (int index; (index = claimed[range].take()) < start_of(range + 1);) {
+          const Head head(p, index);
+          if (head.n_top == 0) continue;
+          for (const auto step : Pass::kSteps) (pass.*step)(head, 0);
+        }
       }
     });
   }

@@ -27,7 +27,7 @@ struct Factor {
   const float* data;
   int row_step, depth_step;
 
-  Factor(View view) : data(view.data), row_step(view.width), depth_step(1) {}
+  Factor(View view) : data(view.data), row_step(view.stride), depth_step(1) {}
 
   Factor from(int64_t row, int64_t depth = 0) const {
     Factor rest = *this;
@@ -39,7 +39,7 @@ struct Factor {
 inline Factor transposed(View view) {
   Factor factor(view);
   factor.row_step = 1;
-  factor.depth_step = view.width;
+  factor.depth_step = view.stride;
   return factor;
 }
 
@@ -47,18 +47,20 @@ struct Shape {
   int rows, columns, depth;
 };
 
-enum class Write { kAssign, kAdd };
+constexpr View kNothing{nullptr, 0};
 
 // Sums start from zero even when adding to C, so a long sum is a short sum of short sums.
 template <int kRows, int kVectors>
-__attribute__((noinline)) void multiply_patch(View c, Write write, const Factor& a, View b,
-                                              int depth, Lookahead& ahead) {
+__attribute__((noinline)) void multiply_patch(const View& c_view, const View& addend_view,
+                                              const Factor& a, const View& b, int depth,
+                                              Lookahead& ahead) {
   Stream& stream = ahead.current();
   const int phase = ahead.period - 1;
   Vec sums[kRows][kVectors] = {};
+  const int64_t b_stride = b.stride;
   const float *a_column = a.data, *b_row = b.data;
   const int64_t row_step = a.row_step, depth_step = a.depth_step;
-  for (int d = 0; d < depth; ++d, a_column += depth_step, b_row += b.width) {
+  for (int d = 0; d < depth; ++d, a_column += depth_step, b_row += b_stride) {
     if ((d & phase) == 0) stream.fetch_row();
     INFORMER_UNROLL
     for (int r = 0; r < kRows; ++r) {
@@ -68,45 +70,39 @@ __attribute__((noinline)) void multiply_patch(View c, Write write, const Factor&
       }
     }
   }
+  const View c = c_view, addend = addend_view;
   INFORMER_UNROLL
   for (int r = 0; r < kRows; ++r) {
     INFORMER_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      Vec& result = vec(c[r] + v * kLanes);
-      result = write == Write::kAdd ? result + sums[r][v] : sums[r][v];
+      if (addend.width > 0) sums[r][v] += vec(addend[r] + v * kLanes);
+      vec(c[r] + v * kLanes) = sums[r][v];
     }
   }
 }
 
-// Calls body with min(count, kLimit) as a compile-time constant.
-template <int kLimit, typename Body>
-INFORMER_INLINE void with_constant(int count, Body body) {
-  if constexpr (kLimit > 1) {
-    if (count < kLimit) return with_constant<kLimit - 1>(count, body);
-  }
-  body(std::integral_constant<int, kLimit>{});
-}
-
 template <int kVectors>
-void multiply_panel(View c, Write write, Factor a, View b, int rows, int depth, Lookahead& ahead) {
+void multiply_panel(View c, View addend, Factor a, View b, int rows, int depth, Lookahead& ahead) {
   for (int row = 0, count; row < rows; row += count) {
     // Patches of near-equal height: a thin one could not hide the latency of a multiply-add.
     const int left = rows - row;
     count = ceil_div<unsigned>(left, ceil_div(left, kPatchRows));
     with_constant<kPatchRows>(count, [&](auto patch_rows) {
-      multiply_patch<patch_rows, kVectors>(c.from(row), write, a.from(row), b, depth, ahead);
+      multiply_patch<patch_rows, kVectors>(c.from(row), addend.from(row), a.from(row), b, depth,
+                                           ahead);
     });
   }
 }
 
-// C = A B, or C += A B, a panel of B at a time so that it stays in the first-level cache.
-void multiply(View c, Write write, Factor a, View b, Shape shape, Lookahead& ahead) {
-  for (int d = 0; d < shape.depth; d += kBlock, write = Write::kAdd) {
+// C = addend + A B, a panel of B at a time so that it stays in the first-level cache.
+void multiply(View c, View addend, Factor a, View b, Shape shape, Lookahead& ahead) {
+  for (int d = 0; d == 0 || d < shape.depth; d += kBlock, addend = c) {
     for (int column = 0; column < shape.columns; column += kPatchVectors * kLanes) {
       with_constant<kPatchVectors>(ceil_div(shape.columns - column, kLanes), [&](auto vectors) {
-        multiply_panel<vectors>({c.data + column, c.width}, write, a.from(0, d),
-                                {b[d] + column, b.width}, shape.rows, min(kBlock, shape.depth - d),
-                                ahead);
+        multiply_panel<vectors>(c.from_column(column),
+                                addend.width ? addend.from_column(column) : kNothing, a.from(0, d),
+                                b.from(d).from_column(column), shape.rows,
+                                min(kBlock, shape.depth - d), ahead);
       });
     }
   }

@@ -1,5 +1,5 @@
-// Moves rows between a tensor and dense scratch. Strided rows would crowd into a few cache sets,
-// so matrix products never read a tensor in place.
+// Moves rows between a tensor and dense scratch. Aligned float32 rows need no conversion, and
+// products use them in place.
 #pragma once
 
 #include "convert.h"
@@ -82,7 +82,28 @@ void store_rows(Rows to, View from) {
   });
 }
 
-void store_repeated(Rows to, float* row) { store_rows(to, View{row, 0}); }
+void store_repeated(Rows to, float* row) { store_rows(to, View{row, to.width, 0}); }
+
+// The rows themselves if they are whole, aligned vectors of floats; otherwise `scratch`.
+View in_place_or(View scratch, Rows rows) {
+  const uintptr_t offsets = uintptr_t(rows.data) | rows.stride | rows.row_bytes();
+  if (rows.dtype != DType::kFloat32 || offsets % sizeof(Vec)) return scratch;
+  return {reinterpret_cast<float*>(rows.data), rows.width, rows.stride / 4};
+}
+
+View readable(Rows rows, View scratch) {
+  const View view = in_place_or(scratch, rows);
+  if (view.data == scratch.data) load_rows(scratch, rows);
+  return view;
+}
+
+// Lets `write(view)` fill the rows.
+template <typename Write>
+void write_rows(Rows rows, View scratch, Write write) {
+  const View view = in_place_or(scratch, rows);
+  write(view);
+  if (view.data == scratch.data) store_rows(rows, scratch);
+}
 
 }  // namespace
 }  // namespace informer::cpu

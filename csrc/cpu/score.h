@@ -41,8 +41,7 @@ class SharedSampleScorer {
       for (int tile = 0; tile < head.n_sample; tile += kTile) {
         const int count = min(kTile, head.n_sample - tile);
         if (first == queries.begin || head.n_sample > kTile) gather(head, tile, count);
-        multiply(dots_, Write::kAssign, sample_, q_transposed_, {count, block.count, block.width},
-                 ahead);
+        multiply(dots_, kNothing, sample_, q_transposed_, {count, block.count, block.width}, ahead);
         for (int v = 0; v < vectors; ++v) {
           Score score = block_scores[v];
           for (int j = 0; j < count; ++j) score.include(vec(dots_[j] + v * kLanes));

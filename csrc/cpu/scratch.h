@@ -33,9 +33,11 @@ class Buffer {
 struct View {
   float* data;
   int width;
+  int64_t stride = width;
 
-  float* operator[](int64_t row) const { return data + row * width; }
-  View from(int64_t row) const { return {(*this)[row], width}; }
+  float* operator[](int64_t row) const { return data + row * stride; }
+  View from(int64_t row) const { return {(*this)[row], width, stride}; }
+  View from_column(int column) const { return {data + column, width - column, stride}; }
   void clear(int64_t rows) const { std::memset(data, 0, rows * width * sizeof(float)); }
 };
 

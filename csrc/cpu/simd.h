@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #define INFORMER_INLINE inline __attribute__((always_inline))
@@ -39,6 +40,15 @@ INFORMER_INLINE T max(T a, T b) {
 template <typename T>
 constexpr T ceil_div(T a, T b) {
   return (a + b - 1) / b;
+}
+
+// Calls body with min(count, kLimit) as a compile-time constant.
+template <int kLimit, typename Body>
+INFORMER_INLINE void with_constant(int count, Body body) {
+  if constexpr (kLimit > 1) {
+    if (count < kLimit) return with_constant<kLimit - 1>(count, body);
+  }
+  body(std::integral_constant<int, kLimit>{});
 }
 
 constexpr int whole_vectors(int count) { return ceil_div(count, kLanes) * kLanes; }

@@ -39,13 +39,22 @@ class TopQueries {
   // Which of them lie at these positions.
   Span within(Span rows) const { return {count_before(rows.begin), count_before(rows.end)}; }
 
+  // Bit r is set if row r of this block is one of them.
+  uint64_t bits_within(Span block) const {
+    uint64_t bits = 0;
+    const Span top = within(block);
+    for (int i = top.begin; i < top.end; ++i)
+      bits |= uint64_t{1} << ((positions[i] - block.begin) & 63);
+    return bits;
+  }
+
   // Which of them see any of these keys.
   Span seeing(Span keys) const { return {masked_ ? count_before(keys.begin) : 0, count_}; }
 
   // Row i of `to` is for query i.
   void logits(View to, View k_transposed, Span keys, int depth, Lookahead& ahead) const {
     const Span top = seeing(keys);
-    multiply(to.from(top.begin), Write::kAssign, scaled.from(top.begin), k_transposed,
+    multiply(to.from(top.begin), kNothing, scaled.from(top.begin), k_transposed,
              {top.size(), keys.size(), depth}, ahead);
     for (int i = top.begin; i < top.end; ++i) {
       const int end = masked_ ? min(keys.end, positions[i] + 1) : keys.end;
