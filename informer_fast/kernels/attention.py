@@ -128,7 +128,9 @@ def probsparse_attention(  # type: ignore[misc]
         raise ValueError("sample_index cannot be combined with a padding mask")
     checked = Options(*options)
     arguments.check_call(q, k, v, checked)
-    queries, keys, extents = plan_packing(q, k, query_padding_mask, key_padding_mask, checked)
+    queries, keys, extents = plan_packing(
+        q, k, query_padding_mask, key_padding_mask, checked, eager
+    )
     packed = queries.pack(q), keys.pack(k), keys.pack(v)
     out, selected = attend(*packed, None, extents, seed, options)
     out = queries.unpack(out)

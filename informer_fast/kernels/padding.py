@@ -16,10 +16,14 @@ class Packing(NamedTuple):
     source: Tensor | None = None  # [B,L]: where each packed row came from; None if nothing moves
 
     @staticmethod
-    def of(mask: Tensor | None, rows: Tensor) -> "Packing":
+    def of(mask: Tensor | None, rows: Tensor, eager: bool) -> "Packing":
         if mask is None:
             return Packing(rows.new_full(rows.shape[:1], rows.shape[2], dtype=torch.int64))
-        return Packing((~mask).sum(1), mask.to(torch.uint8).argsort(dim=1, stable=True))
+        lengths = (~mask).sum(1)
+        # Padding usually trails already. Only on the CPU is it free to find that out.
+        if eager and mask.is_cpu and not (mask[:, :-1] > mask[:, 1:]).any():
+            return Packing(lengths)
+        return Packing(lengths, mask.to(torch.uint8).argsort(dim=1, stable=True))
 
     def pack(self, rows: Tensor) -> Tensor:
         return rows if self.source is None else _take_rows(rows, self.source)
@@ -51,7 +55,12 @@ def _take_rows(rows: Tensor, source: Tensor) -> Tensor:
 
 
 def plan_packing(
-    q: Tensor, k: Tensor, query_mask: Tensor | None, key_mask: Tensor | None, options: Options
+    q: Tensor,
+    k: Tensor,
+    query_mask: Tensor | None,
+    key_mask: Tensor | None,
+    options: Options,
+    eager: bool,
 ) -> tuple[Packing, Packing, Tensor]:
     """The packing of the queries, that of the keys, and `Inputs.extents`."""
     if key_mask is not None:
@@ -60,8 +69,8 @@ def plan_packing(
         check_padding_mask("query_padding_mask", query_mask, q)
         if options.masked:
             raise ValueError("masked=True takes key_padding_mask alone, not query_padding_mask")
-    keys = Packing.of(key_mask, k)
-    queries = keys if options.masked or query_mask is key_mask else Packing.of(query_mask, q)
+    keys = Packing.of(key_mask, k, eager)
+    queries = keys if options.masked or query_mask is key_mask else Packing.of(query_mask, q, eager)
     n_top = row_counts(queries.lengths, options.factor, options.n_top)
     n_sample = row_counts(keys.lengths, options.factor)
     extents = torch.stack([queries.lengths, keys.lengths, n_top, n_sample], dim=1)

@@ -159,7 +159,9 @@ def test_large_logits_do_not_overflow(target):
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
-@pytest.mark.parametrize("mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout"])
+@pytest.mark.parametrize(
+    "mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout", "trailing"]
+)
 def test_padding_equals_cutting_it_out(target, mode, dtype):
     oracle.skip_unless_served(target, dtype)
     q_len, k_len = (70, 150) if mode in ("cross", "keys", "queries") else (150, 150)
@@ -168,6 +170,8 @@ def test_padding_equals_cutting_it_out(target, mode, dtype):
     shares = torch.tensor([[0.0], [0.3], [0.9], [1.0], [0.5]])
     key_mask = (torch.rand(5, k_len, generator=generator) < shares).to(target.device)
     query_mask = (torch.rand(5, q_len, generator=generator) < shares.roll(1)).to(target.device)
+    if mode == "trailing":
+        key_mask = key_mask.int().sort().values.bool()
     query_mask = key_mask if q_len == k_len else query_mask
     options = {"masked": SUM, "mean": MEAN, "dropout": {"dropout_p": 0.2}}.get(mode, {})
     masks = {"key_padding_mask": key_mask, "query_padding_mask": query_mask}
