@@ -52,7 +52,7 @@ _FLOAT = {
 }
 # Hopper's tensor cores read shared memory, which leaves registers for larger tiles.
 _HOPPER_HALF = _HALF | {
-    64: (_HALF[64][0], Blocks(64, 32, 64, stages=4)),
+    64: (Blocks(64, 64, 128), Blocks(64, 32, 64)),
     128: (Blocks(64, 32, 64), Blocks(64, 32, 32)),
 }
 _HOPPER_FLOAT = _FLOAT | {64: (_FLOAT[64][0], Blocks(64, 32, 64, stages=2))}
@@ -75,7 +75,7 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
         forward = replace(forward, keys=min(32, forward.keys))
         warps = 8 if width > 64 else backward.warps
         backward = replace(
-            backward, keys=32 if backward.stages == 4 else max(16, backward.keys // 2), warps=warps
+            backward, keys=32 if (card.capability, width, table) == (90, 64, half) else max(16, backward.keys // 2), warps=warps
         )
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
     exact_precision = "tf32x3" if width < 256 else "ieee"
