@@ -59,7 +59,11 @@ def _preference(plan: Plan) -> Iterator[str]:
 
 
 def _cuda_is_faster(plan: Plan) -> bool:
-    return True
+    """It always costs the host less. On the device Triton is clearly ahead for wide half-precision
+    heads, which counts once a call is large enough to outlast its launch."""
+    wide_half = plan.dtype.itemsize == 2 and max(plan.qk_dim, plan.v_dim) > 64
+    large = plan.batch * plan.heads * plan.k_len >= 2**18
+    return not (wide_half and large) or plan.masked or plan.per_query
 
 
 @cache

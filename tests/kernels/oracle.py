@@ -138,12 +138,15 @@ def check_values(results, selected, tensors, **arguments):
         assert error <= allowed + floor, f"{name}: error {error:.3g} > {allowed:.3g} + {floor:.3g}"
 
 
-def check(target, tensors, **arguments):
+def check(target, tensors, oracle_device=None, **arguments):
     selected, results = run(target.name, *tensors, **arguments)
+    selected = selected.to(oracle_device)
+    tensors, results = ([x.to(oracle_device) for x in each] for each in (tensors, results))
     check_selection(selected, *tensors[:2], **arguments)
     check_values(results, selected, tensors, **arguments)
 
 
 def check_case(target, case, dtype):
     skip_unless_served(target, dtype, max(case.qk_dim, case.v_dim or 0))
-    check(target, case.tensors(dtype, target.device), **case.arguments())
+    # On the CPU, because compute-sanitizer's racecheck cannot run cuBLAS's half-precision products.
+    check(target, case.tensors(dtype, target.device), "cpu", **case.arguments())

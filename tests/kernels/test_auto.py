@@ -57,3 +57,16 @@ def test_a_failed_build_gives_way_with_a_warning(choose):
     builders = {"cuda": refusing(UnsupportedError()), "triton": refusing(BuildError("no compiler"))}
     with pytest.warns(RuntimeWarning, match="no compiler"):
         assert choose((9, 0), builders=builders) == "reference"
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, "cuda"),
+        ({"v_dim": 128}, "cuda"),
+        ({"v_dim": 128, "k_len": 2048}, "triton"),
+        ({"v_dim": 128, "k_len": 2048, "dtype": torch.float32}, "cuda"),
+    ],
+)
+def test_a_proven_card_gets_the_faster_backend_unchecked(choose, changes, expected):
+    assert choose((9, 0), "never asked", **changes) == expected

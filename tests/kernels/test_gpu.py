@@ -90,10 +90,11 @@ def test_the_host_never_waits(backend, shape, mode):
 
 def test_one_launch_each_way(backend):
     q, k, v, grad_out = full_size("whole").tensors(torch.bfloat16, "cuda")
-    oracle.run(backend, q, k, v, grad_out, seed=1)
+    leaves = [x.requires_grad_() for x in (q, k, v)]
+    oracle.run(backend, q, k, v, grad_out)
     torch.cuda.synchronize()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        oracle.run(backend, q, k, v, grad_out, seed=1)
+        torch.autograd.grad(probsparse_attention(*leaves, backend=backend), leaves, grad_out)
         torch.cuda.synchronize()
     on_device = [x for x in profile.events() if x.device_type == torch.autograd.DeviceType.CUDA]
     assert len(on_device) == 2

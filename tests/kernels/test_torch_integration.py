@@ -135,3 +135,12 @@ def test_vmap_loops_over_the_operator():
     stacked = [torch.stack([x, x.flip(2)]).detach() for x in leaves()]
     got = torch.vmap(lambda *qkv: probsparse_attention(*qkv, seed=1))(*stacked)
     assert torch.equal(got[1], probsparse_attention(*(x[1] for x in stacked), seed=1))
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_only_real_queries_pass_a_gradient_to_v(batch):
+    q, k, v = leaves(batch=batch)
+    mask = (torch.arange(40, device=DEVICE) % 3 == 0).expand(batch, -1)
+    out = probsparse_attention(q, k, v, query_padding_mask=mask, n_top=40)
+    (grad,) = torch.autograd.grad(out.sum(), v)
+    torch.testing.assert_close(grad.sum(2), torch.full_like(grad[:, :, 0], 26))

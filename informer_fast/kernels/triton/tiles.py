@@ -74,9 +74,11 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
     if plan.masked:  # a step's running sum takes many registers
         forward = replace(forward, keys=min(32, forward.keys))
         warps = 8 if width > 64 else backward.warps
-        backward = replace(
-            backward, keys=32 if (card.capability, width, table) == (90, 64, half) else max(16, backward.keys // 2), warps=warps
-        )
+        has_room = card.capability == 90 and width == 64 and table is half
+        keys = backward.keys if has_room else max(16, backward.keys // 2)
+        backward = replace(backward, keys=keys, warps=warps)
+    if plan.per_query and table is half and width == 64:  # gathers need more loads in flight
+        forward = replace(forward, stages=4)
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
     exact_precision = "tf32x3" if width < 256 else "ieee"
     early = card.capability >= 90 and card.processors > 0
