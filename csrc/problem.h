@@ -55,14 +55,8 @@ INFORMER_SHARED int clamp_index(int64_t value, int low, int high) {
   return value < low ? low : value > high ? high : static_cast<int>(value);
 }
 
-// Row 0 of `head`, which counts through batch x heads.
-template <typename T>
-INFORMER_SHARED T* head_data(const Tensor& tensor, const Settings& settings, int head) {
-  return static_cast<T*>(tensor.data) + head / settings.heads * tensor.batch_stride +
-         head % settings.heads * tensor.head_stride;
-}
-
-// Clamped, so that no values can lead a kernel out of bounds. n_top == 0 means nothing to do.
+// `head` counts through batch x heads. Clamped, so that no values can lead a kernel out of bounds.
+// n_top == 0 means nothing to do.
 INFORMER_SHARED Extents head_extents(const Problem& p, int head) {
   if (!p.extents) return p.full;
   Extents own = p.extents[head / p.heads];
