@@ -57,7 +57,9 @@ def test_a_removed_barrier_is_caught_in_both_orders(tmp_path):
 
 
 def test_a_load_one_row_too_far_is_caught(tmp_path):
-    tree = planted(tmp_path, "tile.cuh", "+ r < end ?", "+ r <= end ?")
+    tree = planted(
+        tmp_path, "tile.cuh", "return span.row(tile, r);", "return span.row(tile, r) + 1;"
+    )
     library = host.build(SANITIZED, csrc=tree, only="Half")
     result = run_shared_cases(library, "shim-whole-forward-usual-torch.float16", sanitized=True)
     assert "heap-buffer-overflow" in result.stderr
