@@ -5,6 +5,7 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from informer_fast.kernels import arguments, dispatch, ops
 from informer_fast.kernels.arguments import Options, Seed
@@ -110,7 +111,8 @@ def probsparse_attention(  # type: ignore[misc]
     eager = (
         not torch.compiler.is_compiling()
         and type(q) is type(k) is type(v) is Tensor
-        and not (torch._C._is_tracing() or torch._C._are_functorch_transforms_active() or q.is_meta)
+        and not (q.is_meta or torch._C._is_tracing() or is_in_torch_dispatch_mode())
+        and not torch._C._are_functorch_transforms_active()
     )
     if not eager:
         arguments.check_tensor("q", q)

@@ -11,6 +11,7 @@ from informer_fast.kernels.problem import BuildError, Kernels, Plan, Unsupported
 
 # The GPU architectures on which both GPU backends have passed their tests and been timed.
 PROVEN_CAPABILITIES = {(9, 0)}
+_triton_verdicts: dict[tuple[torch.device, torch.dtype], bool] = {}
 
 
 def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
@@ -53,9 +54,13 @@ def _preference(plan: Plan) -> Iterator[str]:
         return
     elif torch.cuda.get_device_capability(plan.device) in PROVEN_CAPABILITIES:
         yield from ("cuda", "triton") if _cuda_is_faster(plan) else ("triton", "cuda")
-    # The check reads its results on the host, which a graph capture forbids.
-    elif torch.cuda.is_current_stream_capturing() or _agrees("triton", plan.device, plan.dtype):
-        yield "triton"
+    else:
+        key = plan.device, plan.dtype
+        # The check reads its results on the host, which a graph capture forbids.
+        if key not in _triton_verdicts and not torch.cuda.is_current_stream_capturing():
+            _triton_verdicts[key] = _agrees("triton", *key)
+        if _triton_verdicts.get(key, True):
+            yield "triton"
 
 
 def _cuda_is_faster(plan: Plan) -> bool:
@@ -66,7 +71,6 @@ def _cuda_is_faster(plan: Plan) -> bool:
     return not (wide_half and large) or plan.masked or plan.per_query
 
 
-@cache
 def _agrees(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
     from informer_fast.kernels.selfcheck import find_mismatch  # which itself chooses backends
 

@@ -22,16 +22,16 @@ def choose(monkeypatch):
     x = torch.empty(32, 8, 96, 64, dtype=torch.bfloat16)
     usual = replace(dispatch.prepare(x, x, x, None, ()).plan, device=torch.device("cuda", 0))
 
-    def chosen(capability, mismatch=None, builders=(), **changes):
+    def chosen(capability, mismatch=None, builders=(), capturing=False, **changes):
         working = dict.fromkeys(("reference", "triton", "cuda"), lambda plan: None)
         monkeypatch.setattr(backends, "BACKENDS", working | dict(builders))
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
         monkeypatch.setattr(selfcheck, "find_mismatch", lambda *_: mismatch)
         return backends.choose(replace(usual, **changes), "auto")[0]
 
     yield chosen
-    backends._agrees.cache_clear()
+    backends._triton_verdicts.clear()
     backends._pass_over.cache_clear()
 
 
@@ -43,6 +43,7 @@ def test_an_unproven_card_that_disagrees_gets_the_reference_and_one_warning(choo
     with pytest.warns(RuntimeWarning, match="passes over its triton backend.*wrong") as caught:
         assert {choose((8, 6), "wrong", q_len=length) for length in (96, 97)} == {"reference"}
     assert len(caught) == 1
+    assert choose((8, 6), capturing=True) == "reference"
 
 
 def test_a_backend_that_does_not_serve_a_call_gives_way_in_silence(choose):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from informer_fast import ProbSparseAttentionFunction, probsparse_attention
@@ -129,6 +130,16 @@ def test_the_selection_and_the_seed_are_the_callers_to_change():
 
     expected = with_gradients(lambda *qkv: attend(*qkv, meddle=False), leaves())
     assert all(map(torch.equal, with_gradients(attend, leaves()), expected))
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_a_trace_on_real_tensors_records_the_operator(pre_dispatch):
+    def attend(q, k, v):
+        return probsparse_attention(q, k, v, seed=1)
+
+    graph = make_fx(attend, pre_dispatch=pre_dispatch)(*leaves())
+    others = [x.flip(2) for x in leaves()]
+    assert torch.equal(graph(*others), attend(*others))
 
 
 def test_vmap_loops_over_the_operator():
