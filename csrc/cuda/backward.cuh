@@ -56,14 +56,9 @@ struct Backward {
 
   // Starts loading the query tile at `first_slot`, and finds delta = dO . O for each of its rows.
   INFORMER_DEVICE void fetch_queries(int first_slot) const {
+    const auto row_of = [&](int r) { return block.selected_row(block.selected(), first_slot + r); };
     const unsigned thread = unhoisted(thread_index());
-    const int r = thread / 2, slot = first_slot + r;
-    const float log_total =
-        slot < block.extents.n_top ? problem.lse[block.head_slot(slot)] : INFINITY;
-    const int row = block.selected_row(block.selected(), slot);
-    if (thread % 2 == 0) shared.rows[r] = row, shared.log_totals[r] = log_total;
-    sync_block();
-    const auto row_of = [&](int tile_row) { return shared.rows[tile_row]; };
+    const int r = thread / 2, row = row_of(r);
     q_tile.fetch(block.q(), row_of);
     grad_tile.fetch(grad_out(), row_of);
     const Rows<T> grad = grad_out(), out = block.out();
@@ -76,7 +71,9 @@ struct Backward {
     });
     delta += shuffle(delta, lane_index() ^ 1);
     if (thread % 2) return;
+    shared.rows[r] = row;
     shared.deltas[r] = delta;
+    shared.log_totals[r] = row < 0 ? INFINITY : problem.lse[block.head_slot(first_slot + r)];
     if (block.drops()) shared.dropout_states[r] = dropout_row_state(problem, block.head, row);
   }
 

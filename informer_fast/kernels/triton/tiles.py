@@ -77,8 +77,6 @@ def choose_tiles(plan: Plan, card: Card) -> Tiles:
         has_room = card.capability == 90 and width == 64 and table is half
         keys = backward.keys if has_room else max(16, backward.keys // 2)
         backward = replace(backward, keys=keys, warps=warps)
-    if plan.per_query and table is half and width == 64:  # gathers need more loads in flight
-        forward = replace(forward, stages=4)
     # tf32x3 keeps each operand in two parts, for which the widest heads have no room.
     exact_precision = "tf32x3" if width < 256 else "ieee"
     early = card.capability >= 90 and card.processors > 0
