@@ -43,16 +43,6 @@ class Launcher {
     return {schedule_.forward.workspace_bytes, schedule_.backward.workspace_bytes};
   }
 
-  // The phases, splits and cluster size of each launch, forward and then backward.
-  std::vector<std::array<int, 3>> launches() const {
-    std::vector<std::array<int, 3>> all;
-    for (const Pass* pass : {&schedule_.forward, &schedule_.backward}) {
-      for (const Launch& each : pass->launches)
-        all.push_back({each.step.phases, each.step.splits, each.cluster});
-    }
-    return all;
-  }
-
   void forward(const OperandsTuple& operands, uintptr_t workspace, bool tf32,
                uintptr_t stream) const {
     run(schedule_.forward, to_problem(settings_, operands), {}, workspace, tf32, stream);
@@ -116,7 +106,6 @@ PYBIND11_MODULE(_cuda, module) {
   pybind11::class_<Launcher>(module, "Launcher", pybind11::module_local())
       .def(pybind11::init<const informer::SettingsTuple&, int, std::array<int, 3>>())
       .def_property_readonly("workspace_bytes", &Launcher::workspace_bytes)
-      .def_property_readonly("launches", &Launcher::launches)
       .def("forward", &Launcher::forward)
       .def("backward", &Launcher::backward);
 }

@@ -23,19 +23,19 @@ class Kernels:
         self._float32 = plan.dtype == torch.float32
         self._empty = allocation.allocator(plan.device)
         try:
-            self.launcher = self._on_device(
+            self._launcher = self._on_device(
                 self._device, lambda _: module.Launcher(settings, self._device, tuning or Tuning())
             )
         except RuntimeError as error:
             raise UnsupportedError(str(error)) from error
-        self._forward_bytes, self._backward_bytes = self.launcher.workspace_bytes
+        self._forward_bytes, self._backward_bytes = self._launcher.workspace_bytes
 
     def forward(self, inputs: Inputs, outputs: Outputs) -> None:
-        self._run(self.launcher.forward, self._forward_bytes, native.operands(inputs, outputs))
+        self._run(self._launcher.forward, self._forward_bytes, native.operands(inputs, outputs))
 
     def backward(self, inputs: Inputs, outputs: Outputs, grads: Gradients) -> None:
         operands, gradients = native.operands(inputs, outputs), native.gradients(grads)
-        self._run(self.launcher.backward, self._backward_bytes, operands, gradients)
+        self._run(self._launcher.backward, self._backward_bytes, operands, gradients)
 
     def _run(self, launch: Any, workspace_bytes: int, *arguments: Any) -> None:
         # torch's allocator reuses the workspace in stream order, so it may be freed on return.
