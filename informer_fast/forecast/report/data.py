@@ -84,6 +84,7 @@ class ReportData:
         attention: the maps of the last of `windows`.
         facts: label -> text, such as the model, the lengths and the split's dates.
         notes: sentences on what was changed in reading the file.
+        target: the column that the page opens on, if not the first.
     """
 
     title: str
@@ -100,3 +101,4 @@ class ReportData:
     attention: Sequence[AttentionMap] = ()
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    target: str | None = None

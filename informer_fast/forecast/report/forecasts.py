@@ -1,0 +1,105 @@
+"""A chart of forecast against truth for each column and window, within a budget of points."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from informer_fast.forecast.report.axes import Ticks, time_ticks
+from informer_fast.forecast.report.chart import MOST_POINTS, Chart, line_chart
+from informer_fast.forecast.report.data import ForecastWindow, ReportData
+
+MOST_COLUMNS = 1000
+_BUDGET = 600_000  # points in all these charts, at about four bytes each
+_FRAME_COST = 200  # a chart's axes and caption, in points
+_LEAST_HISTORY = 48
+
+
+@dataclass(frozen=True)
+class Panel:
+    chart: Chart
+    mae: float | None  # None if no truth is known
+
+
+@dataclass(frozen=True)
+class WindowPanels:
+    label: str
+    panels: dict[int, Panel]  # by column
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    windows: list[WindowPanels]
+    first_column: int
+    history_rows: int
+    bands: list[tuple[float, float]]  # pairs of quantile levels, outermost first
+
+
+def shown_columns(data: ReportData) -> list[int]:
+    """The first `MOST_COLUMNS`, with the target among them."""
+    columns = list(range(min(len(data.columns), MOST_COLUMNS)))
+    columns[-1] = max(columns[-1], _target(data))
+    return columns
+
+
+def draw_forecasts(data: ReportData) -> Forecasts:
+    """To stay within the budget it shows fewer windows first, and then thins the lines."""
+    columns = shown_columns(data)
+    pred_len = len(data.windows[0].forecast)
+    history_rows = min(len(data.windows[0].history), max(2 * pred_len, _LEAST_HISTORY))
+    length = history_rows + pred_len
+    pairs = _band_pairs(len(data.quantiles))
+    full_lines = 1 + (1 + 2 * len(pairs)) * pred_len / length
+
+    per_column = _BUDGET / len(columns)
+    chart_cost = _FRAME_COST + full_lines * min(length, MOST_POINTS)
+    n_windows = int(np.clip(per_column // chart_cost, 1, len(data.windows)))
+    most_points = int(np.clip((per_column - _FRAME_COST) / full_lines, 2, MOST_POINTS))
+
+    def panel(window: ForecastWindow, column: int, ticks: Ticks) -> Panel:
+        truth, forecast = window.truth[:, column], window.forecast[:, column]
+        known = np.concatenate([window.history[-history_rows:, column], truth])
+        quantiles = window.quantiles
+        chart = line_chart(
+            [("truth", known), ("model", forecast)],
+            ticks,
+            bands=[]
+            if quantiles is None
+            else [(quantiles[:, column, i], quantiles[:, column, j]) for i, j in pairs],
+            mark=history_rows - 1,
+            most_points=most_points,
+        )
+        scored = np.isfinite(truth)
+        errors = np.abs(forecast[scored] - truth[scored])
+        return Panel(chart, float(errors.mean()) if errors.size else None)
+
+    windows = []
+    for index in np.linspace(len(data.windows) - 1, 0, n_windows).round().astype(int)[::-1]:
+        window = data.windows[index]
+        ticks = time_ticks(window.times[-length:])
+        panels = {column: panel(window, column, ticks) for column in columns}
+        windows.append(WindowPanels(window_label(window), panels))
+    levels = [(data.quantiles[i], data.quantiles[j]) for i, j in pairs]
+    return Forecasts(windows, _target(data), history_rows, levels)
+
+
+def window_label(window: ForecastWindow) -> str:
+    """The series, and the first time forecast."""
+    start = window.times[-len(window.forecast)]
+    if not isinstance(window.times, pd.DatetimeIndex):
+        text = f"row {start:,}"
+    elif window.times.is_normalized:
+        text = start.date().isoformat()
+    else:
+        text = start.isoformat(" ", "auto" if window.times.second.to_numpy().any() else "minutes")
+    return text if window.series is None else f"{window.series}, {text}"
+
+
+def _band_pairs(n_levels: int) -> list[tuple[int, int]]:
+    """The outermost quantiles and, if there are more, the pair halfway in."""
+    lowers = sorted({0, n_levels // 4}) if n_levels > 1 else []
+    return [(lower, n_levels - 1 - lower) for lower in lowers]
+
+
+def _target(data: ReportData) -> int:
+    return list(data.columns).index(data.target) if data.target in data.columns else 0
