@@ -49,7 +49,7 @@ def _log_ratios(weights: np.ndarray) -> np.ndarray:
     n_queries, n_keys = weights.shape
     starts = _pixel_starts(n_keys)
     ratios = np.add.reduceat(weights, starts, axis=1) * n_keys / np.diff(starts, append=n_keys)
-    ratios = np.nan_to_num(ratios, nan=1.0)
+    ratios = np.nan_to_num(ratios, nan=1.0, posinf=1.0)
     groups = np.split(ratios, _pixel_starts(n_queries)[1:])
     rows = np.stack([group[np.abs(group - 1).sum(1).argmax()] for group in groups])
     return np.log(np.maximum(rows, 1 / _RATIO_LIMITS[1]))

@@ -102,4 +102,4 @@ def _band_pairs(n_levels: int) -> list[tuple[int, int]]:
 
 
 def _target(data: ReportData) -> int:
-    return list(data.columns).index(data.target) if data.target in data.columns else 0
+    return next((i for i, name in enumerate(data.columns) if name == data.target), 0)
