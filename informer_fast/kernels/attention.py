@@ -14,17 +14,21 @@ from informer_fast.kernels.problem import Outputs
 from informer_fast.kernels.sampler import draw_eager_seed, draw_seed
 
 
-class ProbSparseAttentionFunction(torch.autograd.Function):
+class _TracedThroughApply(torch.autograd.function.FunctionMeta):
+    """Dynamo skips the `apply` of a Function with the usual metaclass, and traces its `forward`."""
+
+
+class ProbSparseAttentionFunction(torch.autograd.Function, metaclass=_TracedThroughApply):
     """`apply(q, k, v)` is `probsparse_attention(q, k, v)` with its defaults."""
 
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, call: list[Any] | None = None) -> Tensor:
+    def apply(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return probsparse_attention(q, k, v)
+
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, call: list[Any]) -> Tensor:
         # autograd charges for every tensor it sees, so `call` brings the prepared kernels and the
         # inputs, and takes back the selection.
-        if call is None:
-            arguments.check_call(q, k, v, Options())
-            inputs = dispatch.gather_inputs(q, k, v, draw_eager_seed(q.device), None, None)
-            call = [dispatch.prepare(q, k, v, None, Options()), inputs]
         prepared, inputs = call
         out, selected, lse = prepared.forward(inputs)
         call.append(selected)
@@ -47,7 +51,7 @@ class ProbSparseAttentionFunction(torch.autograd.Function):
 
 
 # Function.apply less its preamble, which serves only the torch.func transforms that go to the op.
-_apply = super(torch.autograd.Function, ProbSparseAttentionFunction).apply
+_apply: Callable[..., Tensor] = super(torch.autograd.Function, ProbSparseAttentionFunction).apply
 
 
 @overload
@@ -107,13 +111,7 @@ def probsparse_attention(  # type: ignore[misc]
         `[B,H,Lq,Dv]`, laid out like q.
     """
     options = (factor, scale, masked, masked_fill, n_top, dropout_p, backend)
-    # Kernels read raw addresses: anything but plain tensors in eager mode goes through the op.
-    eager = (
-        not torch.compiler.is_compiling()
-        and type(q) is type(k) is type(v) is Tensor
-        and not (q.is_meta or torch._C._is_tracing() or is_in_torch_dispatch_mode())
-        and not torch._C._are_functorch_transforms_active()
-    )
+    eager = runs_eagerly(q, k, v)
     if not eager:
         arguments.check_tensor("q", q)
     q, k, v = _autocast(q, k, v)
@@ -137,6 +135,16 @@ def probsparse_attention(  # type: ignore[misc]
     out, selected = attend(*packed, None, extents, seed, options)
     out = queries.unpack(out)
     return (out, queries.positions(selected)) if return_selected else out
+
+
+def runs_eagerly(q: Tensor, k: Tensor, v: Tensor) -> bool:
+    """Kernels read raw addresses: anything but plain tensors in eager mode goes through the op."""
+    return (
+        not torch.compiler.is_compiling()
+        and type(q) is type(k) is type(v) is Tensor
+        and not (q.is_meta or torch._C._is_tracing() or is_in_torch_dispatch_mode())
+        and not torch._C._are_functorch_transforms_active()
+    )
 
 
 def _autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:

@@ -3,11 +3,13 @@
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
 from informer_fast import ProbSparseAttentionFunction, probsparse_attention
 from informer_fast.kernels import ops
 from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.sampler import draw_seed
 from tests.kernels.oracle import Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -34,6 +36,36 @@ def test_float64_gradients_match_finite_differences(options):
 def test_the_function_is_the_operator_with_its_defaults():
     got = with_gradients(ProbSparseAttentionFunction.apply, leaves())
     assert all(map(torch.equal, got, with_gradients(probsparse_attention, leaves())))
+
+
+class AppliesTheFunction(torch.nn.Module):
+    def forward(self, q, k, v):
+        return ProbSparseAttentionFunction.apply(q, k, v)
+
+
+RECORDERS = {
+    "make_fx": lambda module, args: make_fx(module)(*args),
+    "compile": lambda module, _: torch.compile(module, fullgraph=True, backend="aot_eager"),
+    "export": lambda module, args: torch.export.export(module, args).module(),
+    "strict export": lambda module, args: torch.export.export(module, args, strict=True).module(),
+}
+
+
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_the_function_is_recorded_as_the_operator(recorder):
+    recorded = RECORDERS[recorder](AppliesTheFunction(), tuple(leaves()))
+    others = [x.detach().flip(2).requires_grad_() for x in leaves()]
+    torch.manual_seed(0)
+    expected = probsparse_attention(*others, seed=draw_seed(torch.device(DEVICE)))
+    expected = expected, *torch.autograd.grad(expected.square().sum(), others)
+    assert all(map(torch.equal, with_gradients(recorded, others), expected))
+
+
+def test_the_function_never_reads_the_address_of_a_tensor_subclass():
+    pairs = [TwoTensor(x.detach(), x.detach().flip(2)) for x in leaves(7)]
+    out = ProbSparseAttentionFunction.apply(*pairs)
+    torch.testing.assert_close(out.a, probsparse_attention(*leaves(7)))
+    torch.testing.assert_close(out.b, out.a.flip(2))
 
 
 def test_each_call_draws_a_new_sample_from_torchs_generator():
