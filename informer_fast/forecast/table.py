@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta, timezone
 from difflib import get_close_matches
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,15 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Clock:
+    """How the grid, which keeps one UTC offset so that its steps are even, relates to the file."""
+
+    offset: timedelta  # of the grid
+    zone: str | timedelta  # of the file: a name, or else the offset of its last row
+    has_offsets: bool  # whether the file's times say where they are, or only what the clock showed
+
+
+@dataclass(frozen=True)
 class Table:
     series: list[Series]
     columns: list[str]
@@ -28,13 +39,14 @@ class Table:
     notes: list[str]  # what the reader concluded and changed, a sentence each
     unused: dict[str, str] = field(default_factory=dict)  # the other columns, each with the reason
     conventions: dict[str, Any] = field(default_factory=dict)  # `hints` for a later, similar file
+    clock: Clock | None = None  # set if the file has UTC offsets or daylight saving
 
     def describe(self) -> dict[str, Any]:
         """The content of `inspect --json`."""
         each = [self._describe(series) for series in self.series]
         return {
-            "start": _plain(min(series.times[0] for series in self.series)),
-            "end": _plain(max(series.times[-1] for series in self.series)),
+            "start": self._plain(min(series.times[0] for series in self.series)),
+            "end": self._plain(max(series.times[-1] for series in self.series)),
             "step": self.step,
             "rows": max(one["rows"] for one in each),
             "series": len(self.series),
@@ -52,11 +64,18 @@ class Table:
         missing = np.isnan(series.values).sum(axis=0).tolist()
         return {
             "name": series.name,
-            "start": _plain(series.times[0]),
-            "end": _plain(series.times[-1]),
+            "start": self._plain(series.times[0]),
+            "end": self._plain(series.times[-1]),
             "rows": len(series.times),
             "missing": dict(zip(self.columns, missing, strict=True)),
         }
+
+    def _plain(self, time: Any) -> str | float:
+        if not isinstance(time, pd.Timestamp):
+            return np.asarray(time).item()
+        if self.clock and not self.clock.has_offsets:
+            time = self.as_written(pd.DatetimeIndex([time]))[0]
+        return time.isoformat()
 
     def summary(self) -> str:
         facts = self.describe()
@@ -79,6 +98,15 @@ class Table:
             stride = last - series.times[-2] if len(series.times) > 1 else 1
             return pd.Index(last + stride * np.arange(1, count + 1))
         return pd.date_range(last, periods=count + 1, freq=self.step)[1:]
+
+    def as_written(self, times: pd.Index) -> pd.Index:
+        """Times of the grid as the file would give them. Every time shown to a user needs this."""
+        if self.clock is None:
+            return times
+        zone = self.clock.zone
+        instants = pd.DatetimeIndex(times).tz_localize(timezone(self.clock.offset))
+        local = instants.tz_convert(zone if isinstance(zone, str) else timezone(zone))
+        return local if self.clock.has_offsets else local.tz_localize(None)
 
     def find_column(self, name: str) -> str:
         """The numeric column that `name` means."""
@@ -112,8 +140,4 @@ def joined(parts: Sequence[str], most: int = 20) -> str:
 
 
 def _fold(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _plain(time: Any) -> str | float:
-    return time.isoformat() if isinstance(time, pd.Timestamp) else np.asarray(time).item()
+    return normalize("NFKC", name).strip().casefold()
