@@ -1,6 +1,7 @@
-// What each compilation of kernels.cpp exports.
+// What is compiled once for each instruction set.
 #pragma once
 
+#include "layers/interface.h"
 #include "problem.h"
 #include "threads.h"
 
@@ -9,6 +10,7 @@ namespace informer::cpu {
 struct KernelSet {
   void (*forward)(const Threads&, const Problem&);
   void (*backward)(const Threads&, const Problem&, const Gradients&);
+  LayerKernels layers;
 };
 
 extern const KernelSet baseline, avx2, avx512;

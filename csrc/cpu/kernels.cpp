@@ -7,9 +7,19 @@
 #include "forward.h"
 #include "kernel_set.h"
 #include "launch.h"
+#include "layers/activation.h"
+#include "layers/norm.h"
+#include "layers/pool.h"
+#include "layers/spread.h"
+#include "layers/tiles.h"
+#include "layers/transpose.h"
 
 namespace informer::cpu {
 
-const KernelSet INFORMER_KERNEL_SET = {launch<Forward>, launch<Backward, Gradients>};
+const KernelSet INFORMER_KERNEL_SET = {
+    launch<Forward>,
+    launch<Backward, Gradients>,
+    {add_dropout, activate, activate_backward, add_norm, add_norm_backward, elu_pool,
+     elu_pool_backward, to_tiles, from_tiles, spread, transpose_array}};
 
 }  // namespace informer::cpu

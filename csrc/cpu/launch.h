@@ -6,7 +6,7 @@
 #pragma once
 
 #include "head.h"
-#include "threads.h"
+#include "tasks.h"
 
 namespace informer::cpu {
 namespace {
@@ -36,14 +36,6 @@ struct alignas(kCacheLine) Counter {
 
   int take() { return __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED); }
 };
-
-template <typename Task>
-void run_ranges(const Threads& threads, int64_t items, int64_t grain, Task task) {
-  const RangeTask call = [](int64_t begin, int64_t end, void* context) {
-    (*static_cast<Task*>(context))(begin, end);
-  };
-  threads.run(items, grain, call, &task);
-}
 
 template <typename Pass, typename... Extra>
 void launch(const Threads& threads, const Problem& p, const Extra&... extra) {

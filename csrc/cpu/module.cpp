@@ -9,6 +9,7 @@
 
 #include "binding.h"
 #include "kernel_set.h"
+#include "layers/binding.h"
 #include "pages.h"
 
 namespace informer::cpu {
@@ -49,6 +50,21 @@ const KernelSet& find_kernels(const std::string& instruction_set) {
   throw std::invalid_argument("this processor has no instruction set '" + instruction_set + "'");
 }
 
+bool is_amd() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+// For a dense [B,H,length,width].
+void prepare_result(const Tensor& result, const Settings& settings, int length, int width) {
+  const uintptr_t element = settings.dtype == DType::kFloat32 ? 4 : 2;
+  prefer_huge_pages(reinterpret_cast<uintptr_t>(result.data),
+                    element * settings.batch * settings.heads * length * width);
+}
+
 class Launcher {
  public:
   Launcher(const SettingsTuple& settings, const std::string& instruction_set,
@@ -59,16 +75,16 @@ class Launcher {
 
   void forward(const OperandsTuple& operands, int threads) const {
     const Problem p = to_problem(settings_, operands);
-    prefer_huge_pages(p.out, p, p.full.q_len, p.v_dim);
+    prepare_result(p.out, p, p.full.q_len, p.v_dim);
     kernels_.forward({parallel_for_, threads}, p);
   }
 
   void backward(const OperandsTuple& operands, const GradientsTuple& gradients, int threads) const {
     const Problem p = to_problem(settings_, operands);
     const Gradients grads = to_gradients(gradients);
-    prefer_huge_pages(grads.q, p, p.full.q_len, p.qk_dim);
-    prefer_huge_pages(grads.k, p, p.full.k_len, p.qk_dim);
-    prefer_huge_pages(grads.v, p, p.full.k_len, p.v_dim);
+    prepare_result(grads.q, p, p.full.q_len, p.qk_dim);
+    prepare_result(grads.k, p, p.full.k_len, p.qk_dim);
+    prepare_result(grads.v, p, p.full.k_len, p.v_dim);
     kernels_.backward({parallel_for_, threads}, p, grads);
   }
 
@@ -80,14 +96,24 @@ class Launcher {
 
 }  // namespace
 
+void refuse_shapes() { throw std::invalid_argument("a layer's input and weights differ in shape"); }
+
 PYBIND11_MODULE(_cpu, module) {
   namespace py = pybind11;
   using WithoutGil = py::call_guard<py::gil_scoped_release>;
   module.def("instruction_sets", instruction_sets);
+  module.def("is_amd", is_amd);
+  module.def("prefer_huge_pages", prefer_huge_pages);
   py::class_<Launcher>(module, "Launcher", py::module_local())
       .def(py::init<const SettingsTuple&, const std::string&, uintptr_t>())
       .def("forward", &Launcher::forward, WithoutGil())
       .def("backward", &Launcher::backward, WithoutGil());
+  py::class_<Layers> layers(module, "Layers", py::module_local());
+  layers.def(py::init([](const std::string& instruction_set, uintptr_t parallel_for) {
+    return Layers{find_kernels(instruction_set).layers,
+                  reinterpret_cast<ParallelFor>(parallel_for)};
+  }));
+  bind_layers(layers);
 }
 
 }  // namespace informer::cpu

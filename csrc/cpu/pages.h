@@ -2,11 +2,11 @@
 // longer than computing it.
 #pragma once
 
-#include "problem.h"
+#include <cstdint>
 
 namespace informer::cpu {
 
-// Asks for huge pages under a dense [B,H,length,width] result. It is a hint, and changes no value.
-void prefer_huge_pages(const Tensor& result, const Settings& settings, int length, int width);
+// A hint, which changes no value.
+void prefer_huge_pages(uintptr_t address, uintptr_t bytes);
 
 }  // namespace informer::cpu

@@ -18,7 +18,7 @@ class Kernels:
             raise UnsupportedError(f"it needs CPU tensors, and these are on {plan.device}")
         settings = native.settings(plan)
         try:
-            module, parallel_for = native.load("_cpu"), _parallel_for_address()
+            module, parallel_for = native.load("_cpu"), parallel_for_address()
         except UnsupportedError as error:
             _warn_once(str(error))
             raise
@@ -39,7 +39,7 @@ def instruction_sets() -> list[str]:
 
 
 @cache
-def _parallel_for_address() -> int | None:
+def parallel_for_address() -> int | None:
     # A library's handle also finds the symbols of those it links: here, libtorch_cpu's.
     library = ctypes.CDLL(torch._C.__file__)
     if not hasattr(library, "torch_parallel_for"):

@@ -13,7 +13,7 @@ import torch
 from informer_fast.kernels import sampler
 from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
 
-_DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
+DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 
 def load(name: str) -> ModuleType:
@@ -27,10 +27,10 @@ def load(name: str) -> ModuleType:
 
 
 def settings(plan: Plan) -> tuple[Any, ...]:
-    if plan.dtype not in _DTYPE_CODES:
+    if plan.dtype not in DTYPE_CODES:
         raise UnsupportedError(f"it has no {plan.dtype} kernel")
     return (
-        _DTYPE_CODES[plan.dtype],
+        DTYPE_CODES[plan.dtype],
         plan.batch,
         plan.heads,
         (plan.q_len, plan.k_len, plan.n_top, plan.n_sample),

@@ -1,4 +1,4 @@
-"""ProbSparse and exact attention on `[B,L,H,D]` heads, and the projections around either."""
+"""ProbSparse and exact attention on `[B,L,H,D]` heads."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from informer_fast.kernels import probsparse_attention
-from informer_fast.kernels.arguments import Options, check_options, check_tensor
+from informer_fast.kernels import layers, probsparse_attention
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options, check_options, check_tensor
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.sampler import draw_seed
+from informer_fast.model import fusion
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 
 SAMPLINGS = ("shared", "published")
@@ -62,6 +64,7 @@ class ProbAttention(nn.Module):
         refuse_masks(attn_mask=attn_mask)
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         wants_map = need_map or self.output_attention
+        seed, index = self._sample(q, q.shape[2], k.shape[2])
         result: Any = probsparse_attention(
             q,
             k,
@@ -69,23 +72,31 @@ class ProbAttention(nn.Module):
             factor=self.factor,
             scale=self.scale,
             masked=self.mask_flag,
-            seed=None if self.training else self.eval_seed,
-            sample_index=self._published_sample(q, k) if self.sampling == "published" else None,
+            seed=seed,
+            sample_index=index,
             return_selected=wants_map,
             backend=self.backend,
         )
         out, weights = (result[0], self._map(q, k, result[1])) if wants_map else (result, None)
         return out.transpose(1, 2).contiguous(), weights
 
-    def _published_sample(self, q: Tensor, k: Tensor) -> Tensor:
+    def draw_call(self, x: Tensor, heads: int) -> layers.Call:
+        """What `forward` would pass to the operator, for self-attention on `[B,L,C]` rows."""
+        seed, index = self._sample(x, x.shape[1], x.shape[1])
+        options = Options(self.factor, self.scale, self.mask_flag, backend=self.backend)
+        return layers.Call(heads, options, draw_seed(x.device) if seed is None else seed, index)
+
+    def _sample(self, q: Tensor, q_len: int, k_len: int) -> tuple[int | None, Tensor | None]:
+        """The operator's `seed` and `sample_index`."""
+        if self.sampling == "shared":
+            return None if self.training else self.eval_seed, None
         eager_on_gpu = q.is_cuda and not torch.compiler.is_compiling()
         if eager_on_gpu and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 "sampling='published' draws on the host, so a CUDA graph would replay one sample "
                 "for ever; capture with sampling='shared'"
             )
-        q_len, k_len = q.shape[2], k.shape[2]
-        return torch.randint(k_len, (q_len, row_count(k_len, self.factor)), device="cpu")
+        return 0, torch.randint(k_len, (q_len, row_count(k_len, self.factor)), device="cpu")
 
     def _map(self, q: Tensor, k: Tensor, selected: Tensor) -> Tensor:
         rows = selected[..., None]
@@ -111,6 +122,8 @@ class FullAttention(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         dropout_p = self.dropout if self.training else 0.0
+        if not need_map and fusion.takes(q, k, v) and q.shape[3] <= MAX_HEAD_SIZE:
+            return exact_attention(q, k, v, self.causal, dropout_p).transpose(1, 2), None
         if not need_map:
             out = F.scaled_dot_product_attention(q, k, v, None, dropout_p, self.causal)
             return out.transpose(1, 2), None
@@ -122,33 +135,13 @@ class FullAttention(nn.Module):
         return f"causal={self.causal}, dropout={self.dropout}"
 
 
-class AttentionLayer(nn.Module):
-    """Projects `[B,L,C]` rows into heads, attends, and projects the result back."""
-
-    def __init__(self, attention: nn.Module, d_model: int, n_heads: int, mix: bool = False) -> None:
-        super().__init__()
-        width = d_model // n_heads * n_heads
-        self.inner_attention = attention
-        self.query_projection = nn.Linear(d_model, width)
-        self.key_projection = nn.Linear(d_model, width)
-        self.value_projection = nn.Linear(d_model, width)
-        self.out_projection = nn.Linear(width, d_model)
-        self.n_heads = n_heads
-        self.mix = mix
-
-    def forward(
-        self, x: Tensor, source: Tensor, *, first_row: int = 0, need_map: bool = False
-    ) -> tuple[Tensor, Tensor | None]:
-        """The rows of `x` attend to `source`; the result starts at `first_row`."""
-        heads = (self.n_heads, -1)
-        q = self.query_projection(x).unflatten(2, heads)
-        k = self.key_projection(source).unflatten(2, heads)
-        v = self.value_projection(source).unflatten(2, heads)
-        out, weights = self.inner_attention(q, k, v, need_map=need_map)
-        if self.mix:
-            # [B,H,L,D] read as [B,L,H,D]. It scrambles heads and rows, and checkpoints rely on it.
-            out = out.transpose(1, 2).reshape(out.shape)
-        return self.out_projection(out[:, first_row:].flatten(2)), weights
+def exact_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool, dropout_p: float) -> Tensor:
+    """The operator with every query selected. On a CPU, torch's own builds the `[B,H,Lq,Lk]` matrix
+    to drop weights from it."""
+    any_key = q.new_zeros(1, dtype=torch.int64)  # scores decide nothing, so none need be drawn
+    return probsparse_attention(
+        q, k, v, masked=causal, sample_index=any_key, n_top=q.shape[2], dropout_p=dropout_p
+    )
 
 
 def _heads_first(**tensors: Tensor) -> list[Tensor]:

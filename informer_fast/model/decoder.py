@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from informer_fast.model.attention import AttentionLayer
+from informer_fast.model import fusion
+from informer_fast.model.attention_layer import AttentionLayer
 from informer_fast.model.layers import FeedForward
 
 
@@ -31,10 +32,10 @@ class DecoderLayer(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """Rows meet only in self-attention, so those before `first_row` are dropped after it."""
         attended, _ = self.self_attention(x, x, first_row=first_row)
-        x = self.norm1(x[:, first_row:] + self.dropout(attended))
+        x = fusion.add_norm(x[:, first_row:], attended, self.dropout, self.norm1)
         attended, weights = self.cross_attention(x, memory, need_map=need_map)
-        x = self.norm2(x + self.dropout(attended))
-        return self.norm3(x + self.dropout(self.feed_forward(x))), weights
+        x = fusion.add_norm(x, attended, self.dropout, self.norm2)
+        return fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm3), weights
 
 
 class Decoder(nn.Module):
@@ -53,4 +54,4 @@ class Decoder(nn.Module):
             x, weights = layer(x, memory, first_row, need_maps)
             if need_maps:
                 maps.append(weights[:, :, -out_len:])
-        return self.norm(x), maps
+        return fusion.normalise(x, self.norm), maps

@@ -1,10 +1,12 @@
 """Values, positions and time stamps, embedded and summed."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
+from informer_fast.model import fusion
 from informer_fast.model.layers import CircularConv
 
 EMBEDDINGS = ("timeF", "fixed", "learned")
@@ -23,6 +25,9 @@ def sinusoids(length: int, width: int, device: torch.device | None = None) -> Te
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]
 
 
+_cached_sinusoids = lru_cache(maxsize=4)(sinusoids)
+
+
 class TimeFeatureEmbedding(nn.Module):
     def __init__(self, d_model: int, freq: str) -> None:
         super().__init__()
@@ -30,7 +35,7 @@ class TimeFeatureEmbedding(nn.Module):
         self.embed = nn.Linear(self.n_marks, d_model)
 
     def forward(self, marks: Tensor) -> Tensor:
-        return self.embed(marks.to(self.embed.weight.dtype))
+        return fusion.linear(marks.to(self.embed.weight.dtype), self.embed)
 
 
 class CalendarEmbedding(nn.Module):
@@ -75,5 +80,6 @@ class Embedding(nn.Module):
         values = self.value_embedding(x)
         _, length, d_model = values.shape
         # The weights' dtype keeps the residual stream in float32 under autocast.
-        positions = sinusoids(length, d_model, x.device).to(self.value_embedding.weight.dtype)
-        return self.dropout(values + positions + self.temporal_embedding(marks))
+        table = _cached_sinusoids if fusion.takes(values) else sinusoids
+        positions = table(length, d_model, x.device).to(self.value_embedding.weight.dtype)
+        return fusion.add_dropout(values, positions, self.temporal_embedding(marks), self.dropout)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from informer_fast.model.attention import AttentionLayer
-from informer_fast.model.layers import CircularConv, FeedForward, max_pool
+from informer_fast.model import fusion
+from informer_fast.model.attention_layer import AttentionLayer
+from informer_fast.model.layers import CircularConv, FeedForward
 
 
 class EncoderLayer(nn.Module):
@@ -23,8 +23,8 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, need_map: bool) -> tuple[Tensor, Tensor | None]:
         attended, weights = self.attention(x, x, need_map=need_map)
-        x = self.norm1(x + self.dropout(attended))
-        return self.norm2(x + self.dropout(self.feed_forward(x))), weights
+        x = fusion.add_norm(x, attended, self.dropout, self.norm1)
+        return fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm2), weights
 
 
 class Distilling(nn.Module):
@@ -36,8 +36,7 @@ class Distilling(nn.Module):
         self.norm = nn.BatchNorm1d(d_model)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = self.norm(self.conv(x).flatten(0, 1))
-        return max_pool(F.elu(rows).view_as(x))
+        return fusion.norm_elu_pool(self.conv(x), self.norm)
 
 
 class Encoder(nn.Module):
@@ -55,7 +54,7 @@ class Encoder(nn.Module):
             maps.append(weights)
             if i < len(self.conv_layers):
                 x = self.conv_layers[i](x)
-        return self.norm(x), maps
+        return fusion.normalise(x, self.norm), maps
 
 
 class EncoderStack(nn.Module):

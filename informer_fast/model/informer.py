@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer, check_tensor
-from informer_fast.model import checkpoint
-from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
+from informer_fast.model import checkpoint, fusion
+from informer_fast.model.attention import FullAttention, ProbAttention
+from informer_fast.model.attention_layer import AttentionLayer
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 from informer_fast.model.decoder import Decoder, DecoderLayer
 from informer_fast.model.embedding import EMBEDDINGS, TIME_FEATURE_COUNTS, Embedding
@@ -138,7 +139,7 @@ class Informer(nn.Module):
         history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
         memory, maps = self.encoder(history, need_maps=self.output_attention)
         decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
-        forecast = self.projection(decoded)
+        forecast = fusion.linear(decoded, self.projection)
         return (forecast, maps) if self.output_attention else forecast
 
     def cross_attention_maps(

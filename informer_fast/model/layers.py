@@ -1,8 +1,8 @@
-"""The published network's convolutions and pooling, on `[B,L,C]` rows without a transpose."""
+"""The published network's convolutions, on `[B,L,C]` rows without a transpose."""
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from informer_fast.model import fusion
 
 ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU}
 
@@ -14,22 +14,7 @@ class CircularConv(nn.Conv1d):
         super().__init__(in_channels, out_channels, 3, padding=1, padding_mode="circular")
 
     def forward(self, x: Tensor) -> Tensor:
-        wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
-        return _as_rows(F.conv2d(_as_image(wrapped), self.weight.unsqueeze(2), self.bias))
-
-
-def max_pool(x: Tensor) -> Tensor:
-    """Kernel 3, stride 2 and padding 1 along time: `[B,L,C]` to `[B,ceil(L/2),C]`."""
-    return _as_rows(F.max_pool2d(_as_image(x), kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
-
-
-def _as_image(rows: Tensor) -> Tensor:
-    """Dense `[B,L,C]` rows are a channels-last image `[B,C,1,L]`, which torch reads as it lies."""
-    return rows.unsqueeze(1).permute(0, 3, 1, 2)
-
-
-def _as_rows(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).squeeze(1).contiguous()
+        return fusion.circular_conv(x, self)
 
 
 class FeedForward(nn.Module):
@@ -41,4 +26,4 @@ class FeedForward(nn.Module):
         self.contract = nn.Linear(d_ff, d_model)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.contract(self.dropout(self.activation(self.expand(x))))
+        return fusion.feed_forward(x, self.expand, self.activation, self.dropout, self.contract)

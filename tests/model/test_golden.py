@@ -19,6 +19,12 @@ def golden(request):
     return torch.load(GOLDEN / f"model_{request.param}.pt", weights_only=True)
 
 
+@pytest.fixture(params=["as_it_is", "as_if_large"])
+def routes(request):
+    if request.param == "as_if_large":
+        request.getfixturevalue(request.param)
+
+
 def untrained(golden):
     return getattr(informer_fast, golden["model"])(**golden["kwargs"], sampling="published")
 
@@ -35,12 +41,14 @@ def run(model, golden, device):
     return result if model.output_attention else (result, None)
 
 
+@pytest.mark.usefixtures("routes")
 def test_evaluation_matches(golden, device):
     out, maps = run(loaded(golden, device).eval(), golden, device)
     assert_close(out, golden["eval_out"], **ROUNDING)
     assert_close(maps, golden.get("eval_maps"), **ROUNDING)
 
 
+@pytest.mark.usefixtures("routes")
 def test_a_training_step_matches(golden, device):
     model = loaded(golden, device).train()
     out, _ = run(model, golden, device)

@@ -18,9 +18,10 @@ from tests.model.small import small_inputs, small_model
 def test_evaluation_gives_layer_i_seed_i_and_training_draws(kind, layers, monkeypatch):
     seeds, operator = [], attention.probsparse_attention
 
-    def recording(*args, seed, **options):
-        seeds.append(seed)
-        return operator(*args, seed=seed, **options)
+    def recording(*args, **options):
+        if "n_top" not in options:  # which exact attention passes
+            seeds.append(options["seed"])
+        return operator(*args, **options)
 
     monkeypatch.setattr(attention, "probsparse_attention", recording)
     model = small_model(kind)
@@ -120,6 +121,8 @@ def test_a_converted_model_keeps_its_dtype(dtype):
 def test_a_training_step_compiles_without_a_graph_break(kind, changes, device, monkeypatch):
     # On a GPU an eager call derives its seed another way; here both must draw the same one.
     monkeypatch.setattr("informer_fast.kernels.attention.draw_eager_seed", draw_seed)
+    # The fused layers draw other dropout masks than the modules that are compiled.
+    monkeypatch.setattr("informer_fast.kernels.layers.available", lambda: False)
     embed = "fixed" if kind is InformerStack else "timeF"
     model = small_model(kind, d_layers=1, embed=embed, **changes).to(device)
     inputs = small_inputs(device)

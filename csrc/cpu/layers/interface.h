@@ -1,0 +1,54 @@
+// The model's fused layers as plain data and functions. informer_fast/kernels/layers calls them.
+#pragma once
+
+#include "../threads.h"
+#include "problem.h"
+
+namespace informer::cpu {
+
+// Kernels walk an array in groups of this many rows, and write one row of column sums for each.
+constexpr int kGroup = 32;
+
+// Dense [rows, width]. An absent one is all zeros.
+struct Array {
+  char* data;
+  int64_t rows;
+  int width;
+  DType dtype;
+};
+
+// An element survives if absorb(absorb(state, first_row + row), column) >= threshold.
+struct Dropout {
+  uint32_t state, threshold;
+  float keep_scale;
+  int64_t first_row;
+};
+
+// Dense int64 [heads, sequences, count].
+struct Selection {
+  const int64_t* positions;
+  int heads, sequences, count;
+};
+
+enum class Activation : int { kGelu, kRelu };
+
+// Results come first. Each function checks its shapes, and is described where it is defined.
+struct LayerKernels {
+  void (*add_dropout)(const Threads&, Array, Array, Array, Array, Dropout);
+  void (*activate)(const Threads&, Array, Array, Array, Activation, Dropout);
+  void (*activate_backward)(const Threads&, Array, Array, Array, Array, Array, Activation, Dropout);
+  void (*add_norm)(const Threads&, Array, Array, Array, Array, Array, Array, float, Dropout);
+  void (*add_norm_backward)(const Threads&, Array, Array, Array, Array, Array, Array, Array, Array,
+                            Dropout);
+  void (*elu_pool)(const Threads&, Array, Array, Array, Array, int);
+  void (*elu_pool_backward)(const Threads&, Array, Array, Array, Array, Array, int);
+  void (*to_tiles)(const Threads&, Array, Array, Array, int);
+  void (*from_tiles)(const Threads&, Array, Array, Array, Array, int);
+  void (*spread)(const Threads&, Array, Array, Selection);
+  void (*transpose)(const Threads&, Array, Array);
+};
+
+// Out of line, so that no kernel instantiates code of the standard library.
+[[noreturn]] void refuse_shapes();
+
+}  // namespace informer::cpu

@@ -1,0 +1,39 @@
+"""What the fused layers' backward passes share."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Gradients = tuple[Tensor | None, ...]
+
+
+def first_order(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
+    """Calls `backward(ctx, grad, *saved_tensors)`, and makes differentiating its results an error.
+
+    Its results are padded with a None for each input that they leave out. `once_differentiable`
+    would not do: `torch.autograd.grad` passes its error by, and returns a partial derivative.
+    """
+
+    @wraps(backward)
+    def checked(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
+        saved = ctx.saved_tensors
+        with torch.no_grad():
+            results = backward(ctx, grad.contiguous(), *saved)
+        if torch.is_grad_enabled():
+            results = tuple(x if x is None else _Final.apply(x, grad, *saved) for x in results)
+        return *results, *[None] * (len(ctx.needs_input_grad) - len(results))
+
+    return checked
+
+
+class _Final(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: Tensor, *sources: Tensor) -> Tensor:
+        return result.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> None:
+        raise RuntimeError("informer_fast's fused layers have no second derivative")

@@ -1,0 +1,43 @@
+"""A linear layer on the products of products.py."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.products import product, product_dtype
+
+Affine = tuple[Tensor, Tensor]  # a weight and its bias
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    out = _Linear.apply(x, weight, bias).view(*x.shape[:-1], -1)
+    return out.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else out
+
+
+def as_matrix(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Dense rows of the last dimension."""
+    return x.to(dtype).contiguous().view(-1, x.shape[-1])
+
+
+def column_sums(rows: Tensor) -> Tensor:
+    return rows.sum(0).float()
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        dtype = product_dtype()
+        ctx.save_for_backward(x, weight)
+        return product(as_matrix(x, dtype), as_matrix(weight, dtype).T, bias.contiguous())
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            product(grad, as_matrix(weight, grad.dtype)).view(x.shape) if for_x else None,
+            product(grad.T, as_matrix(x, grad.dtype)) if for_weight else None,
+            column_sums(grad) if for_bias else None,
+        )

@@ -1,0 +1,57 @@
+"""`LayerNorm(x + dropout(branch))`. It keeps only its output, which the next layer keeps anyway."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.dropout import Mask, draw_mask
+from informer_fast.kernels.layers.launch import empty, empty_group_sums, run
+
+# Undoing a bias this many times its weight costs the normalised rows three bits.
+_LARGEST_BIAS = 8
+_SMALLEST_WEIGHT = 1e-6
+
+
+def add_norm(
+    x: Tensor, branch: Tensor | None, weight: Tensor, bias: Tensor, eps: float, dropout_p: float
+) -> Tensor:
+    """The result is float32."""
+    mask = draw_mask(dropout_p)
+    if not torch.is_grad_enabled() or _can_be_undone(weight.detach(), bias.detach()):
+        return _AddNorm.apply(x, branch, weight.contiguous(), bias.contiguous(), eps, mask)
+    identity = weight.new_ones(weight.shape), weight.new_zeros(weight.shape)
+    return torch.addcmul(bias, _AddNorm.apply(x, branch, *identity, eps, mask), weight)
+
+
+def _can_be_undone(weight: Tensor, bias: Tensor) -> bool:
+    return bool((weight.abs() > bias.abs() / _LARGEST_BIAS + _SMALLEST_WEIGHT).all())
+
+
+class _AddNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        x: Tensor,
+        branch: Tensor | None,
+        weight: Tensor,
+        bias: Tensor,
+        eps: float,
+        mask: Mask,
+    ) -> Tensor:
+        out, inverse_deviations = empty(*x.shape), empty(x.numel() // x.shape[-1])
+        added = None if branch is None else branch.contiguous()
+        run("add_norm", out, inverse_deviations, x.contiguous(), added, weight, bias, eps, mask)
+        ctx.mask, ctx.branch_dtype = mask, None if branch is None else branch.dtype
+        ctx.save_for_backward(out, inverse_deviations, weight, bias)
+        return out
+
+    @staticmethod
+    @first_order
+    def backward(ctx: Any, grad: Tensor, *saved: Tensor) -> Gradients:
+        grad_x, sums = empty(*grad.shape), empty_group_sums(grad, 2)
+        for_branch = ctx.needs_input_grad[1]
+        grad_branch = empty(*grad.shape, dtype=ctx.branch_dtype) if for_branch else None
+        run("add_norm_backward", grad_x, grad_branch, sums, grad, *saved, ctx.mask)
+        return grad_x, grad_branch, *sums.sum(0)

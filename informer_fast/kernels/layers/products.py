@@ -1,0 +1,80 @@
+"""Matrix products, by whichever of torch's libraries suits the processor.
+
+Nothing here is recorded by autograd or recast by autocast.
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from informer_fast.kernels import cpu, native
+from informer_fast.kernels.layers.launch import empty, run
+
+# A oneDNN call costs tens of microseconds more than a BLAS one.
+_FEWEST_ONEDNN_MULTIPLIES = 2**23
+
+
+def product_dtype() -> torch.dtype:
+    """Autocast's dtype if the processor has products for it, since emulating them is very slow."""
+    if torch.is_autocast_enabled("cpu") and has_products(dtype := torch.get_autocast_dtype("cpu")):
+        return dtype
+    return torch.float32
+
+
+@cache
+def has_products(dtype: torch.dtype) -> bool:
+    if dtype == torch.float32 or not torch.backends.mkldnn.is_available():
+        return dtype == torch.float32
+    if dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+
+
+@cache
+def blas_leaves_vectors_idle() -> bool:
+    """MKL uses AVX-512 on Intel's processors only, while oneDNN uses it wherever it is."""
+    libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+    return libraries and native.load("_cpu").is_amd() and "avx512" in cpu.instruction_sets()
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """`a @ b + bias`, for dense matrices or their transposes."""
+    if _suits_onednn(a, b):
+        result = torch.ops.mkldnn._linear_pointwise(_by_rows(a), b.T, bias, "none", [], "")
+        return result if out is None else out.copy_(result)
+    if out is None:
+        out = empty(len(a), b.shape[1], dtype=a.dtype)
+    if bias is None:
+        return torch.mm(a, b, out=out)
+    return torch.addmm(bias.to(a.dtype), a, b, out=out)
+
+
+def add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
+    """`total + a @ b`, in place, or a new float32 total."""
+    if total is None:
+        return product(a, b).float()
+    if total.dtype != a.dtype or _suits_onednn(a, b):
+        return total.add_(product(a, b))
+    return total.addmm_(a, b)
+
+
+def batched_product(a: Tensor, b: Tensor) -> Tensor:
+    return torch.bmm(a, b, out=empty(*a.shape[:2], b.shape[2], dtype=a.dtype))
+
+
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    return (
+        blas_leaves_vectors_idle()
+        and a.dtype == torch.float32
+        and len(a) * b.numel() >= _FEWEST_ONEDNN_MULTIPLIES
+        and bool(torch.backends.mkldnn.enabled)
+    )
+
+
+def _by_rows(a: Tensor) -> Tensor:
+    if a.is_contiguous():
+        return a
+    rows = empty(*a.shape)
+    run("transpose", rows, a.T)
+    return rows

@@ -1,0 +1,130 @@
+"""Runs a few modules as one fused layer where that is possible, and one after another elsewhere.
+
+The last lines of each function define what it computes. They run on accelerators, in float64 or
+with half-precision weights, under tracing, and whenever a module is hooked, wrapped or replaced.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.modules import module as modules
+
+from informer_fast.kernels import layers, native
+from informer_fast.kernels.attention import runs_eagerly
+
+
+def takes(*inputs: Tensor) -> bool:
+    """Whether the fused layers can read these tensors."""
+    return (
+        all(
+            runs_eagerly(x, x, x) and x.is_cpu and x.dtype in native.DTYPE_CODES and x.numel()
+            for x in inputs
+        )
+        and layers.available()
+    )
+
+
+def is_plain(module: nn.Module, kind: type) -> bool:
+    """Whether calling `module` would do just what `kind` does, with float32 weights."""
+    return (
+        type(module) is kind
+        and "forward" not in vars(module)
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        and not modules._has_any_global_hook()
+        and has_plain_weights(module)
+    )
+
+
+def has_plain_weights(module: nn.Module) -> bool:
+    # Some libraries turn parameters into attributes, so these are looked up by name.
+    weights = (getattr(module, name) for name in ("weight", "bias") if hasattr(module, name))
+    return all(
+        type(x) in (nn.Parameter, Tensor) and x.is_cpu and x.dtype == torch.float32 for x in weights
+    )
+
+
+def affine(module: Any, first_output: int = 0) -> layers.Affine:
+    if first_output:
+        return module.weight[first_output:], module.bias[first_output:]
+    return module.weight, module.bias
+
+
+def _rate(dropout: Any) -> float:
+    return dropout.p if dropout.training else 0.0
+
+
+def linear(x: Tensor, module: nn.Linear) -> Tensor:
+    if takes(x) and is_plain(module, nn.Linear):
+        return layers.linear(x, *affine(module))
+    return module(x)
+
+
+def add_dropout(values: Tensor, positions: Tensor, times: Tensor, dropout: nn.Dropout) -> Tensor:
+    summable = takes(values, positions, times) and positions.dtype == torch.float32
+    if summable and values.shape == times.shape and is_plain(dropout, nn.Dropout):
+        return layers.add_dropout(values, positions, times, _rate(dropout))
+    return dropout(values + positions + times)
+
+
+def normalise(x: Tensor, norm: nn.LayerNorm) -> Tensor:
+    if takes(x) and is_plain(norm, nn.LayerNorm):
+        return layers.add_norm(x, None, *affine(norm), norm.eps, 0.0)
+    return norm(x)
+
+
+def add_norm(x: Tensor, branch: Tensor, dropout: nn.Dropout, norm: nn.LayerNorm) -> Tensor:
+    if takes(x, branch) and is_plain(dropout, nn.Dropout) and is_plain(norm, nn.LayerNorm):
+        return layers.add_norm(x, branch, *affine(norm), norm.eps, _rate(dropout))
+    return norm(x + dropout(branch))
+
+
+def feed_forward(
+    x: Tensor, expand: nn.Linear, activation: nn.Module, dropout: nn.Dropout, contract: nn.Linear
+) -> Tensor:
+    if takes(x) and is_plain(expand, nn.Linear) and is_plain(contract, nn.Linear):
+        gelu = is_plain(activation, nn.GELU) and activation.approximate == "none"
+        if (gelu or is_plain(activation, nn.ReLU)) and is_plain(dropout, nn.Dropout):
+            name = "gelu" if gelu else "relu"
+            return layers.feed_forward(x, affine(expand), affine(contract), name, _rate(dropout))
+    return contract(dropout(activation(expand(x))))
+
+
+def circular_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
+    """Kernel 3 along time, wrapping around at both ends."""
+    if takes(x) and has_plain_weights(conv):
+        return layers.circular_conv(x, *affine(conv))
+    wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
+    return _as_rows(F.conv2d(_as_image(wrapped), conv.weight.unsqueeze(2), conv.bias))
+
+
+def norm_elu_pool(x: Tensor, norm: nn.BatchNorm1d) -> Tensor:
+    """Pooling has kernel 3, stride 2 and padding 1 along time."""
+    if takes(x) and is_plain(norm, nn.BatchNorm1d) and _has_usual_statistics(norm, x):
+        batches, *running = (norm.get_buffer(name) for name in _STATISTICS)
+        if norm.training:
+            batches += 1
+        momentum = norm.momentum if norm.training else None
+        return layers.norm_elu_pool(x, *affine(norm), running, momentum, norm.eps)
+    image = _as_image(F.elu(norm(x.flatten(0, 1))).view_as(x))
+    return _as_rows(F.max_pool2d(image, kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
+
+
+_STATISTICS = "num_batches_tracked", "running_mean", "running_var"
+
+
+def _has_usual_statistics(norm: nn.BatchNorm1d, x: Tensor) -> bool:
+    """One row has no variance, which the module is left to refuse."""
+    tracked = norm.track_running_stats and norm.momentum is not None
+    return tracked and x.shape[0] * x.shape[1] > 1 and x.shape[2] == norm.num_features
+
+
+def _as_image(rows: Tensor) -> Tensor:
+    """Dense `[B,L,C]` rows are a channels-last image `[B,C,1,L]`, which torch reads as it lies."""
+    return rows.unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _as_rows(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1).contiguous()
