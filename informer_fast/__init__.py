@@ -1,5 +1,6 @@
 """Fused kernels for ProbSparse attention, and the Informer model built on them."""
 
+from informer_fast.integrations import swap
 from informer_fast.kernels import ProbSparseAttentionFunction, probsparse_attention, sample_keys
 from informer_fast.model import Informer, InformerStack, ProbAttention
 
@@ -10,4 +11,5 @@ __all__ = [
     "ProbSparseAttentionFunction",
     "probsparse_attention",
     "sample_keys",
+    "swap",
 ]

@@ -1,0 +1,170 @@
+"""What an adapter is, and how a layer comes to run through one.
+
+A swapped layer stays the same object, so its parameters, hooks and mode need no copying. Its class
+becomes a subclass of the host's, whose `forward` asks the layer's adapter first.
+"""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import zip_longest
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE
+
+Call = dict[str, Any]  # the arguments of a layer's `forward`, by name
+Layer = Any  # a host's nn.Module, whose attributes are the host's own
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A call on which a host's layer and its adapter must agree."""
+
+    description: str
+    call: Call
+    training: bool = False
+    dropout_p: float = 0.5
+    attributes: dict[str, Any] = field(default_factory=dict)  # set wherever they exist
+
+
+@dataclass(frozen=True)
+class Adapter(ABC):
+    """Computes one kind of layer with the operator, reading the layer's settings on every call."""
+
+    parameters: tuple[str, ...]  # those that the host's `forward` names, in order
+    sampling: str = "published"
+    eval_seed: int = 0
+
+    kind: ClassVar[str]  # the layer that it reproduces, as the report names it
+
+    @staticmethod
+    @abstractmethod
+    def resembles(layer: Layer) -> bool:
+        """Whether the layer has the attributes that `run` reads. Only a probe can tell more."""
+
+    @abstractmethod
+    def run(self, layer: Layer, call: Call) -> Any:
+        """The layer's result, or None if this call is one for the host's own `forward`."""
+
+    @abstractmethod
+    def trials(self, twin: Layer) -> Iterator[Trial]:
+        """The calls that probe `twin`, the layer's stand-in."""
+
+    def objection(self, layer: Layer) -> str | None:
+        """A reason to leave the layer alone that needs no probe."""
+        return None
+
+    def shrink(self, twin: Layer) -> None:  # noqa: B027
+        """Makes a stand-in cheaper to probe, before its weights are drawn."""
+
+    def compared(self, result: Any) -> Any:
+        """The part of a result that the probe compares."""
+        return result
+
+    def within(self, ancestors: tuple[nn.Module, ...]) -> "Adapter":
+        """The adapter for a layer inside these modules, which are listed outermost first."""
+        return self
+
+    def install(self, layer: Layer) -> None:
+        if not isinstance(layer, Swapped):
+            layer.__class__ = _swapped_class(layer.__class__)
+        layer._informer_fast = self
+
+    def sample(self, layer: Layer, keys: Tensor, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The operator's arguments that decide the sample. The host's own draw has `shape`."""
+        if self.sampling == "shared":
+            return self.shared_sample(layer)
+        eager_on_gpu = keys.is_cuda and not torch.compiler.is_compiling()
+        if eager_on_gpu and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("a CUDA graph cannot hold the host's draw; use sampling='shared'")
+        return {"sample_index": torch.randint(keys.shape[2], shape)}
+
+    def shared_sample(self, layer: Layer) -> dict[str, Any]:
+        return {"seed": None if layer.training else self.eval_seed}
+
+    def call_with(self, *arguments: Any) -> Call:
+        """A trial's call: the leading arguments, and None for the rest."""
+        return dict(zip_longest(self.parameters, arguments))
+
+
+@dataclass(frozen=True)
+class Sparsifier(Adapter):
+    """Turns exact attention into ProbSparse. With no host's draw to follow, it shares a sample."""
+
+    sampling: str = "shared"
+    factor: int = 5
+
+
+class Swapped(nn.Module):
+    """Comes before the host's class among the bases of a swapped layer's."""
+
+    _informer_fast: Adapter
+    _host_class: ClassVar[type[nn.Module]]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        adapter, result = self._informer_fast, None
+        names = adapter.parameters[: len(args)]
+        if len(names) == len(args) and not any(name in kwargs for name in names):
+            result = adapter.run(self, {**dict(zip(names, args, strict=True)), **kwargs})
+        return super().forward(*args, **kwargs) if result is None else result
+
+    def extra_repr(self) -> str:
+        ours = f"informer_fast, sampling={self._informer_fast.sampling!r}"
+        return ", ".join(filter(None, [super().extra_repr(), ours]))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        # pickle finds a class by its name, and this one was made at run time.
+        return _new_swapped, (self._host_class,), self.__getstate__()
+
+
+def adapter_of(layer: nn.Module) -> Adapter | None:
+    return layer._informer_fast if isinstance(layer, Swapped) else None
+
+
+def run_host(layer: Layer, call: Call) -> Any:
+    """The host's own `forward` on a swapped layer."""
+    return layer._host_class.forward(layer, **call)
+
+
+def gives_only(call: Call, names: tuple[str, ...]) -> bool:
+    """Whether every other argument is None. An edited layer may use one that its host ignores."""
+    return all(value is None for name, value in call.items() if name not in names)
+
+
+def forward_parameters(layer: nn.Module) -> tuple[str, ...]:
+    host = layer._host_class if isinstance(layer, Swapped) else type(layer)
+    _, *parameters = inspect.signature(host.forward).parameters.values()
+    return tuple(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD)
+
+
+def own_tensors(layer: nn.Module, besides: tuple[str, ...] = ()) -> str | None:
+    """An objection to weights that the adapter does not know: training could make them matter."""
+    for name, _ in (*layer.named_parameters(), *layer.named_buffers()):
+        if name.partition(".")[0] not in besides:
+            return f"it has a tensor of its own, {name}"
+    return None
+
+
+def wide_heads(head_size: int) -> str | None:
+    """An objection to heads that the kernels cannot take."""
+    too_wide = head_size > MAX_HEAD_SIZE
+    return f"its head size, {head_size}, is above {MAX_HEAD_SIZE}" if too_wide else None
+
+
+def has(layer: nn.Module, *names: str) -> bool:
+    return all(hasattr(layer, name) for name in names)
+
+
+@cache
+def _swapped_class(host: Any) -> type[Swapped]:
+    # It keeps the host's name, by which sharding and offloading tools choose layers.
+    return type(host.__name__, (Swapped, host), {"_host_class": host, "__module__": __name__})
+
+
+def _new_swapped(host: Any) -> Swapped:
+    return object.__new__(_swapped_class(host))

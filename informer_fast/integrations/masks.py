@@ -1,0 +1,61 @@
+"""What a host's arguments mean: a causal mask, a padding mask, self-attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# An additive mask at or below this leaves a weight of exactly zero.
+_BLOCKING = -1e4
+
+
+def is_causal(mask: Any, batch: int, length: int) -> bool:
+    """Whether an additive `[B,1,L,L]` mask hides later positions and nothing else.
+
+    A graph that is being recorded cannot read the mask, so there the answer is no.
+    """
+    if not _is_additive(mask) or mask.shape != (batch, 1, length, length) or not _readable(mask):
+        return False
+    squares = mask[:1, 0] if mask.stride(0) == 0 else mask[:, 0]
+    # Each diagonal is constant, so the first column and row speak for all of them.
+    edges = (squares[:, :, 0] == 0).all() & (squares[:, 0, 1:] <= _BLOCKING).all()
+    return bool(edges) and torch.equal(squares[:, 1:, 1:], squares[:, :-1, :-1])
+
+
+def as_padding(mask: Tensor) -> Tensor | None:
+    """A bool or additive key mask as True for padding, or None if it also weighs the keys."""
+    if mask.dtype == torch.bool:
+        return mask
+    if not _is_additive(mask):
+        return None
+    padding = mask <= _BLOCKING
+    only_pads = (padding | (mask == 0)).all()
+    if _readable(mask):
+        return padding if only_pads else None
+    torch._assert_async(only_pads, "a compiled sparsified layer takes only padding as its key mask")
+    return padding
+
+
+def same_rows(queries: Any, keys: Any) -> bool:
+    """Whether both are one tensor. Checkpointing and hooks hand a layer aliases of its inputs."""
+    if not (isinstance(queries, Tensor) and isinstance(keys, Tensor)):
+        return False
+    if queries is keys:
+        return True
+    if queries.is_nested or keys.is_nested:
+        return False
+    if _readable(queries) and _readable(keys):
+        return queries.is_set_to(keys)
+    # A graph cannot ask where a view starts, but one that covers all its base has no choice.
+    base = queries._base
+    if base is None or base is not keys._base or base.numel() != queries.numel():
+        return False
+    return queries.shape == keys.shape and queries.stride() == keys.stride() and all(keys.stride())
+
+
+def _is_additive(mask: Any) -> bool:
+    return isinstance(mask, Tensor) and mask.is_floating_point() and not mask.requires_grad
+
+
+def _readable(x: Tensor) -> bool:
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta)
