@@ -11,6 +11,7 @@
 #include "layers/norm.h"
 #include "layers/pool.h"
 #include "layers/spread.h"
+#include "layers/thin_product.h"
 #include "layers/tiles.h"
 #include "layers/transpose.h"
 
@@ -20,6 +21,6 @@ const KernelSet INFORMER_KERNEL_SET = {
     launch<Forward>,
     launch<Backward, Gradients>,
     {add_dropout, activate, activate_backward, add_norm, add_norm_backward, elu_pool,
-     elu_pool_backward, to_tiles, from_tiles, spread, transpose_array}};
+     elu_pool_backward, to_tiles, from_tiles, spread, thin_product, transpose_array}};
 
 }  // namespace informer::cpu

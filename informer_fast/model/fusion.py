@@ -14,42 +14,43 @@ from torch.nn.modules import module as modules
 from informer_fast.kernels import layers, native
 from informer_fast.kernels.attention import runs_eagerly
 
+_WITH_WEIGHTS = nn.Linear, nn.LayerNorm, nn.BatchNorm1d
+_STATISTICS = "num_batches_tracked", "running_mean", "running_var"
+
 
 def takes(*inputs: Tensor) -> bool:
     """Whether the fused layers can read these tensors."""
-    return (
-        all(
-            runs_eagerly(x, x, x) and x.is_cpu and x.dtype in native.DTYPE_CODES and x.numel()
-            for x in inputs
-        )
-        and layers.available()
-    )
+    for x in inputs:
+        if not (runs_eagerly(x, x, x) and x.is_cpu and x.dtype in native.DTYPE_CODES and x.numel()):
+            return False
+    return layers.available()
 
 
 def is_plain(module: nn.Module, kind: type) -> bool:
-    """Whether calling `module` would do just what `kind` does, with float32 weights."""
+    """Whether calling `module` would do just what `kind` does, with any weights in float32."""
     return (
         type(module) is kind
         and "forward" not in vars(module)
         and not (module._forward_hooks or module._forward_pre_hooks)
         and not (module._backward_hooks or module._backward_pre_hooks)
         and not modules._has_any_global_hook()
-        and has_plain_weights(module)
+        and (kind not in _WITH_WEIGHTS or _has_plain_weights(module))
     )
 
 
-def has_plain_weights(module: nn.Module) -> bool:
-    # Some libraries turn parameters into attributes, so these are looked up by name.
-    weights = (getattr(module, name) for name in ("weight", "bias") if hasattr(module, name))
-    return all(
-        type(x) in (nn.Parameter, Tensor) and x.is_cpu and x.dtype == torch.float32 for x in weights
-    )
+def _has_plain_weights(module: nn.Module) -> bool:
+    for name in ("weight", "bias"):
+        x: Any = module._parameters.get(name)
+        if type(x) not in (nn.Parameter, Tensor) or not x.is_cpu or x.dtype != torch.float32:
+            return False
+    return True
 
 
-def affine(module: Any, first_output: int = 0) -> layers.Affine:
-    if first_output:
-        return module.weight[first_output:], module.bias[first_output:]
-    return module.weight, module.bias
+def affine(module: nn.Module, first_output: int = 0) -> layers.Affine:
+    """A plain module's weight and bias."""
+    parameters: Any = module._parameters  # attributes take ten times as long
+    weight, bias = parameters["weight"], parameters["bias"]
+    return (weight[first_output:], bias[first_output:]) if first_output else (weight, bias)
 
 
 def _rate(dropout: Any) -> float:
@@ -94,7 +95,7 @@ def feed_forward(
 
 def circular_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
     """Kernel 3 along time, wrapping around at both ends."""
-    if takes(x) and has_plain_weights(conv):
+    if takes(x) and _has_plain_weights(conv):
         return layers.circular_conv(x, *affine(conv))
     wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
     return _as_rows(F.conv2d(_as_image(wrapped), conv.weight.unsqueeze(2), conv.bias))
@@ -110,9 +111,6 @@ def norm_elu_pool(x: Tensor, norm: nn.BatchNorm1d) -> Tensor:
         return layers.norm_elu_pool(x, *affine(norm), running, momentum, norm.eps)
     image = _as_image(F.elu(norm(x.flatten(0, 1))).view_as(x))
     return _as_rows(F.max_pool2d(image, kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
-
-
-_STATISTICS = "num_batches_tracked", "running_mean", "running_var"
 
 
 def _has_usual_statistics(norm: nn.BatchNorm1d, x: Tensor) -> bool:

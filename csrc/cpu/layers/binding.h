@@ -78,6 +78,7 @@ inline void bind_layers(pybind11::class_<Layers>& layers) {
   bind(layers, "to_tiles", &LayerKernels::to_tiles);
   bind(layers, "from_tiles", &LayerKernels::from_tiles);
   bind(layers, "spread", &LayerKernels::spread);
+  bind(layers, "thin_product", &LayerKernels::thin_product);
   bind(layers, "transpose", &LayerKernels::transpose);
   layers.attr("group_rows") = kGroup;
 }

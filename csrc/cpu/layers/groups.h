@@ -31,6 +31,11 @@ inline Rows rows_of(Array array, int64_t first, int count) {
   return {array.data + first * stride, stride, count, array.width, array.dtype};
 }
 
+inline Rows columns_of(Rows rows, Span columns) {
+  const int64_t offset = int64_t{columns.begin} * element_size(rows.dtype);
+  return {rows.data + offset, rows.stride, rows.count, columns.size(), rows.dtype};
+}
+
 struct Group {
   int64_t index, sequence;
   Span span;      // within the sequence

@@ -45,6 +45,7 @@ struct LayerKernels {
   void (*to_tiles)(const Threads&, Array, Array, Array, int);
   void (*from_tiles)(const Threads&, Array, Array, Array, Array, int);
   void (*spread)(const Threads&, Array, Array, Selection);
+  void (*thin_product)(const Threads&, Array, Array, Array, Array);
   void (*transpose)(const Threads&, Array, Array);
 };
 

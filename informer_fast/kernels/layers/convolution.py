@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.launch import empty, run
 from informer_fast.kernels.layers.linear import column_sums, linear
 from informer_fast.kernels.layers.products import product, product_dtype
@@ -28,7 +28,7 @@ def circular_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     large = x.shape[0] * x.shape[1] >= FEWEST_ROWS and min(weight.shape[:2]) >= FEWEST_CHANNELS
     # Half precision has too few bits for the interpolation.
     if large and product_dtype() == torch.float32:
-        return _Winograd.apply(x.contiguous(), weight, bias.contiguous())
+        return _Winograd.run(x.contiguous(), weight, bias.contiguous())
     taps = torch.stack([x.roll(1, 1), x, x.roll(-1, 1)], dim=3)
     return linear(taps.flatten(2), weight.flatten(1), bias)
 
@@ -73,7 +73,7 @@ def _convolve(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     return out
 
 
-class _Winograd(torch.autograd.Function):
+class _Winograd(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         ctx.save_for_backward(x, weight)

@@ -1,4 +1,4 @@
-"""What the fused layers' backward passes share."""
+"""How the fused layers meet autograd."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -8,6 +8,20 @@ import torch
 from torch import Tensor
 
 Gradients = tuple[Tensor | None, ...]
+
+
+class Layer(torch.autograd.Function):
+    @classmethod
+    def run(cls, *arguments: Any) -> Any:
+        """`apply` for plain tensors in eager mode. Small models spend their time on overheads."""
+        if torch.is_grad_enabled():
+            return super(torch.autograd.Function, cls).apply(*arguments)
+        return cls.forward(_Unrecorded(), *arguments)
+
+
+class _Unrecorded:
+    def save_for_backward(self, *tensors: Tensor) -> None:
+        """No backward pass will follow."""
 
 
 def first_order(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from informer_fast.kernels import sampler
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.launch import empty, run
 
 
@@ -30,10 +30,10 @@ def draw_mask(dropout_p: float) -> Mask:
 
 def add_dropout(x: Tensor, positions: Tensor, other: Tensor, dropout_p: float) -> Tensor:
     """`dropout(x + positions + other)` in float32, for `[B,L,C]` rows and a constant `[L,C]`."""
-    return _AddDropout.apply(x, other, positions, draw_mask(dropout_p))
+    return _AddDropout.run(x, other, positions, draw_mask(dropout_p))
 
 
-class _AddDropout(torch.autograd.Function):
+class _AddDropout(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, other: Tensor, positions: Tensor, mask: Mask) -> Tensor:
         ctx.mask = mask

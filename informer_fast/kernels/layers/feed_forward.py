@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.dropout import Mask, draw_mask
 from informer_fast.kernels.layers.launch import empty, empty_group_sums, run
 from informer_fast.kernels.layers.linear import Affine, as_matrix, column_sums
@@ -28,7 +28,7 @@ def feed_forward(
 ) -> Tensor:
     kept_bytes = MOST_KEPT_BYTES if torch.is_grad_enabled() else 0
     settings = _ACTIVATION_CODES[activation], draw_mask(dropout_p), kept_bytes
-    return _FeedForward.apply(x, *expand, *contract, *settings)
+    return _FeedForward.run(x, *expand, *contract, *settings)
 
 
 def _chunks(rows: int, hidden_width: int) -> list[slice]:
@@ -37,7 +37,7 @@ def _chunks(rows: int, hidden_width: int) -> list[slice]:
     return [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)]
 
 
-class _FeedForward(torch.autograd.Function):
+class _FeedForward(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *arguments: Any) -> Tensor:
         w1, b1, w2, b2, activation, mask, kept_bytes = arguments

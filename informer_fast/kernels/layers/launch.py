@@ -10,6 +10,7 @@ from informer_fast.kernels import cpu, native
 from informer_fast.kernels.problem import UnsupportedError
 
 _ABSENT = (0, 0, 0, 0)
+_CPU = torch.device("cpu")
 _HUGE_PAGE = 2 << 20
 
 
@@ -43,7 +44,7 @@ def _array(x: Tensor | None) -> tuple[int, int, int, int]:
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    result = torch.empty(shape, dtype=dtype, device="cpu")
+    result = torch.empty(shape, dtype=dtype, device=_CPU)
     if result.nbytes > _HUGE_PAGE:
         _prefer_huge_pages()(result.data_ptr(), result.nbytes)
     return result

@@ -5,27 +5,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.products import product, product_dtype
 
 Affine = tuple[Tensor, Tensor]  # a weight and its bias
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    out = _Linear.apply(x, weight, bias).view(*x.shape[:-1], -1)
+    out = _Linear.run(x, weight, bias).view(*x.shape[:-1], -1)
     return out.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else out
 
 
 def as_matrix(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Dense rows of the last dimension."""
-    return x.to(dtype).contiguous().view(-1, x.shape[-1])
+    x = (x if x.dtype == dtype else x.to(dtype)).contiguous()
+    return x if x.dim() == 2 else x.view(-1, x.shape[-1])
 
 
 def column_sums(rows: Tensor) -> Tensor:
     return rows.sum(0).float()
 
 
-class _Linear(torch.autograd.Function):
+class _Linear(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         dtype = product_dtype()

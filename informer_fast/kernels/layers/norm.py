@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.dropout import Mask, draw_mask
 from informer_fast.kernels.layers.launch import empty, empty_group_sums, run
 
@@ -20,16 +20,16 @@ def add_norm(
     """The result is float32."""
     mask = draw_mask(dropout_p)
     if not torch.is_grad_enabled() or _can_be_undone(weight.detach(), bias.detach()):
-        return _AddNorm.apply(x, branch, weight.contiguous(), bias.contiguous(), eps, mask)
+        return _AddNorm.run(x, branch, weight.contiguous(), bias.contiguous(), eps, mask)
     identity = weight.new_ones(weight.shape), weight.new_zeros(weight.shape)
-    return torch.addcmul(bias, _AddNorm.apply(x, branch, *identity, eps, mask), weight)
+    return torch.addcmul(bias, _AddNorm.run(x, branch, *identity, eps, mask), weight)
 
 
 def _can_be_undone(weight: Tensor, bias: Tensor) -> bool:
     return bool((weight.abs() > bias.abs() / _LARGEST_BIAS + _SMALLEST_WEIGHT).all())
 
 
-class _AddNorm(torch.autograd.Function):
+class _AddNorm(Layer):
     @staticmethod
     def forward(
         ctx: Any,

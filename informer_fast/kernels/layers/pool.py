@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.launch import empty, run
 
 
@@ -28,7 +28,7 @@ def norm_elu_pool(
         mean, variance = torch.batch_norm_update_stats(
             x.detach().flatten(0, 1), mean, variance, momentum
         )
-    return _NormEluPool.apply(x, weight, bias, mean.clone(), variance.clone(), momentum, eps)
+    return _NormEluPool.run(x, weight, bias, mean.clone(), variance.clone(), momentum, eps)
 
 
 def _scale_and_shift(
@@ -38,7 +38,7 @@ def _scale_and_shift(
     return scale, bias - mean * scale
 
 
-class _NormEluPool(torch.autograd.Function):
+class _NormEluPool(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *arguments: Any) -> Tensor:
         weight, bias, mean, variance, momentum, eps = arguments

@@ -13,6 +13,8 @@ from informer_fast.kernels.layers.launch import empty, run
 
 # A oneDNN call costs tens of microseconds more than a BLAS one.
 _FEWEST_ONEDNN_MULTIPLIES = 2**23
+# Outside these, the BLAS is as fast as csrc/cpu/layers/thin_product.h.
+_THIN_ROWS, _FEWEST_THIN_WEIGHTS = (4, 384), 2**15
 
 
 def product_dtype() -> torch.dtype:
@@ -32,22 +34,32 @@ def has_products(dtype: torch.dtype) -> bool:
 
 
 @cache
-def blas_leaves_vectors_idle() -> bool:
-    """MKL uses AVX-512 on Intel's processors only, while oneDNN uses it wherever it is."""
-    libraries = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-    return libraries and native.load("_cpu").is_amd() and "avx512" in cpu.instruction_sets()
+def blas_is_untuned() -> bool:
+    """MKL keeps its kernels for thin products, and its AVX-512 ones, for Intel's processors."""
+    return torch.backends.mkl.is_available() and native.load("_cpu").is_amd()
+
+
+@cache
+def onednn_is_wider() -> bool:
+    """oneDNN goes by the instruction set alone."""
+    has_avx512 = "avx512" in cpu.instruction_sets()
+    return has_avx512 and blas_is_untuned() and torch.backends.mkldnn.is_available()
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """`a @ b + bias`, for dense matrices or their transposes."""
-    if _suits_onednn(a, b):
+    thin = _is_thin(a, b)
+    if not thin and _suits_onednn(a, b):
         result = torch.ops.mkldnn._linear_pointwise(_by_rows(a), b.T, bias, "none", [], "")
         return result if out is None else out.copy_(result)
     if out is None:
-        out = empty(len(a), b.shape[1], dtype=a.dtype)
+        out = empty(a.shape[0], b.shape[1], dtype=a.dtype)
+    if thin:
+        run("thin_product", out, a, b.T, bias)
+        return out
     if bias is None:
         return torch.mm(a, b, out=out)
-    return torch.addmm(bias.to(a.dtype), a, b, out=out)
+    return torch.addmm(bias.type_as(a), a, b, out=out)
 
 
 def add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
@@ -63,11 +75,22 @@ def batched_product(a: Tensor, b: Tensor) -> Tensor:
     return torch.bmm(a, b, out=empty(*a.shape[:2], b.shape[2], dtype=a.dtype))
 
 
+def _is_thin(a: Tensor, b: Tensor) -> bool:
+    return (
+        _THIN_ROWS[0] <= a.shape[0] <= _THIN_ROWS[1]
+        and b.numel() >= _FEWEST_THIN_WEIGHTS
+        and blas_is_untuned()
+        and a.dtype == torch.float32
+        and a.is_contiguous()
+        and b.T.is_contiguous()
+    )
+
+
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:
     return (
-        blas_leaves_vectors_idle()
+        onednn_is_wider()
         and a.dtype == torch.float32
-        and len(a) * b.numel() >= _FEWEST_ONEDNN_MULTIPLIES
+        and a.shape[0] * b.numel() >= _FEWEST_ONEDNN_MULTIPLIES
         and bool(torch.backends.mkldnn.enabled)
     )
 

@@ -5,6 +5,7 @@ distinct rows: the selected ones and the mean. So five of the layer's twelve pro
 *compact* rows, `[H,B,u+1,width]`: a head's selected rows, then one that stands for all the others.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import Options, Seed
 from informer_fast.kernels.counts import row_count
-from informer_fast.kernels.layers.derivatives import Gradients, first_order
+from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.launch import empty, run
 from informer_fast.kernels.layers.linear import Affine, as_matrix, column_sums
 from informer_fast.kernels.layers.products import (
@@ -36,24 +37,27 @@ class Call(NamedTuple):
     sample_index: Tensor | None
 
 
+_cached_row_count = lru_cache(row_count)
+
+
 def compact_rows_pay(x: Tensor, factor: int) -> bool:
     """Whether enough of the queries of `x` `[B,L,C]` go unselected to pay for moving the others."""
     batch, length, width = x.shape
-    skipped = length - 2 * row_count(length, factor)
+    skipped = length - 2 * _cached_row_count(length, factor)
     return batch * skipped * width**2 >= FEWEST_SKIPPED_MULTIPLIES
 
 
 def project_and_attend(x: Tensor, q: Affine, k: Affine, v: Affine, call: Call) -> Tensor:
     """Masked attention between the projections of `x` `[B,L,C]`, as `[B,L,H,D]`."""
-    return _Attend.apply(x, *q, *k, *v, call)[0]
+    return _Attend.run(x, *q, *k, *v, call)[0]
 
 
 def attend_and_project(
     x: Tensor, q: Affine, k: Affine, v: Affine, out: Affine, call: Call
 ) -> Tensor:
     """Unmasked attention between the projections of `x` `[B,L,C]`, projected by `out`."""
-    rows, positions = _Attend.apply(x, *q, *k, *v, call)
-    return _ProjectCompact.apply(rows, *out, positions, x.shape[1])
+    rows, positions = _Attend.run(x, *q, *k, *v, call)
+    return _ProjectCompact.run(rows, *out, positions, x.shape[1])
 
 
 def _compact_positions(selected: Tensor) -> Tensor:
@@ -80,7 +84,7 @@ def _spread(parts: Tensor, positions: Tensor, length: int, dtype: torch.dtype) -
     return out
 
 
-class _Attend(torch.autograd.Function):
+class _Attend(Layer):
     """Returns `[B,L,H,D]` if masked and compact rows if not, and the compact positions."""
 
     @staticmethod
@@ -103,7 +107,6 @@ class _Attend(torch.autograd.Function):
         if not call.options.masked:
             q, out = _gather(q, positions), _gather(out, positions)
         ctx.options = call.options._replace(n_top=selected.shape[2], backend=prepared.backend)
-        ctx.mark_non_differentiable(positions)
         ctx.save_for_backward(x, *weights, positions, q, k, v, out, selected, lse)
         return out, positions
 
@@ -163,7 +166,7 @@ def _by_head(weight: Tensor, rows: Tensor) -> Tensor:
     return as_matrix(weight, rows.dtype).unflatten(1, (len(rows), -1)).transpose(0, 1)
 
 
-class _ProjectCompact(torch.autograd.Function):
+class _ProjectCompact(Layer):
     @staticmethod
     def forward(
         ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, positions: Tensor, length: int

@@ -31,12 +31,14 @@ def instruction_set(request, monkeypatch):
     torch._C._set_deterministic_algorithms(False)
 
 
-@pytest.fixture(params=["blas", "onednn", "bfloat16"])
+@pytest.fixture(params=["blas", "onednn", "thin", "bfloat16"])
 def precision(request, monkeypatch):
     """Each way to multiply, whatever this processor would choose."""
     if request.param == "onednn" and not torch.backends.mkldnn.is_available():
         pytest.skip("torch has no oneDNN")
-    monkeypatch.setattr(products, "blas_leaves_vectors_idle", lambda: request.param == "onednn")
+    monkeypatch.setattr(products, "onednn_is_wider", lambda: request.param == "onednn")
+    monkeypatch.setattr(products, "blas_is_untuned", lambda: request.param == "thin")
+    monkeypatch.setattr(products, "_FEWEST_THIN_WEIGHTS", 0)
     monkeypatch.setattr(products, "_FEWEST_ONEDNN_MULTIPLIES", 0)
     monkeypatch.setattr(products, "has_products", lambda dtype: True)
     return torch.bfloat16 if request.param == "bfloat16" else torch.float32
@@ -84,9 +86,9 @@ def check(fused, plain, tensors, autocast=torch.float32):
         assert (got - exact[i]).abs().max().item() <= allowed, f"result {i}"
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", [*SHAPES, (1, 70, 1100)])
 def test_linear(shape, precision):
-    check(layers.linear, F.linear, [*normal(shape), *weights((70, shape[2]))], precision)
+    check(layers.linear, F.linear, [*normal(shape), *weights((115, shape[2]))], precision)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
