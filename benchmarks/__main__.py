@@ -1,4 +1,4 @@
-"""Measure the operator beside its peers; print Markdown tables, and write JSON and a plot.
+"""Measure the operator and the model beside their peers; print tables, write JSON and a plot.
 
 suites (the first four by default):
   latency    eager time against every peer, forward and forward + backward
@@ -7,6 +7,8 @@ suites (the first four by default):
   scaling    time and memory up to L = 20,480
   gpu        each GPU backend against its targets
   rendering  our rendering of the published formulation against neuralforecast's
+  model      the whole model's step, inference and memory against its targets
+  model-variants  a small model, many columns, the stack, full attention, bfloat16 and more
 """
 
 import argparse
@@ -16,7 +18,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import contenders, gpu, peers, suites
+from benchmarks import contenders, gpu, model, peers, suites
 from benchmarks.isolation import in_fresh_process
 
 SIDE_BY_SIDE = {
@@ -24,6 +26,8 @@ SIDE_BY_SIDE = {
     "memory": suites.memory,
     "scaling": suites.scaling,
     "rendering": suites.rendering,
+    "model": model.run,
+    "model-variants": model.variants,
 }
 # Each backend gets a process, so that a kernel that faults loses only its own figures.
 PER_BACKEND = {"variants": suites.variants, "gpu": gpu.run}

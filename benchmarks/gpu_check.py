@@ -57,6 +57,8 @@ def stages(out: Path) -> dict[str, tuple[str, ...]]:
         "memcheck": sanitize("memcheck"),
         "racecheck": sanitize("racecheck"),
         "benchmarks": (sys.executable, "-m", "benchmarks", "gpu", "variants", "--out", str(out)),
+        # Without the compiled peer, whose four compilations would outlast the stage.
+        "model": (sys.executable, "-m", "benchmarks", "model", "--quick", "--out", str(out)),
     }
 
 

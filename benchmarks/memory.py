@@ -44,9 +44,13 @@ def resident_peak(step: Step) -> int:
     return after["VmHWM"] - before["VmRSS"] - code_paged_in
 
 
-def _peak_on_cpu(label: str, case: Case, backward: bool) -> int:
-    # A fixed threshold makes glibc hand large blocks back as soon as they are freed.
+def return_freed_blocks() -> None:
+    """A fixed threshold makes glibc hand large blocks back as soon as they are freed."""
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
+
+
+def _peak_on_cpu(label: str, case: Case, backward: bool) -> int:
+    return_freed_blocks()
     # Contenders hold closures, which cannot be pickled, so they travel by label.
     known = [*ours([label.split()[0]]), *all_peers(case.device, compiled=False)]
     contender = {str(x): x for x in known}[label]

@@ -1,4 +1,4 @@
-"""Other ways to compute attention, each `[B,H,L,D]` in and out, unmasked, with Lq = Lk."""
+"""Other ways to compute attention, each `[B,H,L,D]` in and out, with Lq = Lk."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -22,7 +22,9 @@ def neuralforecast_attention(factor: int) -> Attend:
     return lambda q, k, v: layer(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), None)[0]
 
 
-def published_attention(q: Tensor, k: Tensor, v: Tensor, n_top: int) -> Tensor:
+def published_attention(
+    q: Tensor, k: Tensor, v: Tensor, n_top: int, masked: bool = False
+) -> Tensor:
     """The published formulation: a sample for each query, gathered into `[B,H,L,U,D]`.
 
     Its indices are made on the host whatever the device, as they are there.
@@ -36,9 +38,11 @@ def published_attention(q: Tensor, k: Tensor, v: Tensor, n_top: int) -> Tensor:
     del sampled_keys, dots, scores  # the published code frees them before it attends
 
     rows = torch.arange(batch).view(-1, 1, 1), torch.arange(heads).view(1, -1, 1), selected
-    weights = (q[rows] @ k.mT * size**-0.5).softmax(-1)
-    out = v.mean(2, keepdim=True).expand_as(v).clone()
-    out[rows] = weights @ v
+    logits = q[rows] @ k.mT * size**-0.5
+    if masked:
+        logits.masked_fill_(torch.arange(length, device=q.device) > selected[..., None], -torch.inf)
+    out = v.cumsum(2) if masked else v.mean(2, keepdim=True).expand_as(v).clone()
+    out[rows] = (logits.softmax(-1) @ v).type_as(out)
     return out
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.cases import Case, dtype_name
+from benchmarks.cases import dtype_name
 
 Row = dict[str, str]
 
@@ -25,7 +25,7 @@ class Key:
     (bytes)."""
 
     metric: str
-    case: Case
+    case: Any  # a frozen dataclass, such as a Case
     backward: bool
     name: str
     form: str = ""
@@ -45,7 +45,7 @@ class Report:
         self.figures[key] = value
         self.save()
 
-    def forms(self, metric: str, case: Case, backward: bool, name: str) -> dict[str, float]:
+    def forms(self, metric: str, case: Any, backward: bool, name: str) -> dict[str, float]:
         wanted = metric, case, backward, name
         return {
             key.form: value
@@ -53,7 +53,7 @@ class Report:
             if (key.metric, key.case, key.backward, key.name) == wanted
         }
 
-    def best(self, metric: str, case: Case, backward: bool, name: str) -> float:
+    def best(self, metric: str, case: Any, backward: bool, name: str) -> float:
         return min(self.forms(metric, case, backward, name).values(), default=nan)
 
     @contextmanager
