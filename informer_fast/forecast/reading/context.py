@@ -1,0 +1,29 @@
+"""What the stages of one reading share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from informer_fast.forecast.reading.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Context:
+    """A flag outranks the file's own evidence, and that outranks a hint from an earlier file."""
+
+    options: ReadOptions
+    hints: Mapping[str, Any]
+    notes: list[str] = field(default_factory=list)
+    unused: dict[str, str] = field(default_factory=dict)
+    conventions: dict[str, Any] = field(default_factory=dict)
+
+    def choice(self, option: str) -> Any:
+        """An option that no file can show: it is the flag's or the earlier file's, and is kept."""
+        value = getattr(self.options, option) or self.hints.get(option)
+        if value:
+            self.conventions[option] = list(value) if isinstance(value, tuple) else value
+        return value
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,80 @@
+"""Opens a file or a DataFrame, whatever its format, as cells."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading.cells import Cells, Column, trimmed
+from informer_fast.forecast.reading.context import Context
+from informer_fast.forecast.reading.delimited import decode, split_text
+from informer_fast.forecast.reading.layout import name_columns
+from informer_fast.forecast.reading.memory import PEAK_PER_BYTE, PEAK_PER_CELL, require_memory
+from informer_fast.forecast.reading.workbook import read_workbook
+
+
+def open_source(source: Path | pd.DataFrame, context: Context) -> Cells:
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source, context)
+    try:
+        with source.open("rb") as file:
+            signature = file.read(4)
+        if signature == b"PAR1":
+            return _from_frame(_read_parquet(source), context)
+        if signature in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+            return read_workbook(source, context)
+        return split_text(decode(_read_bytes(source), context), context)
+    except (OSError, pa.ArrowInvalid) as error:
+        raise UserError(f"it cannot be read ({error})") from None
+
+
+def _read_bytes(path: Path) -> bytes:
+    """Unpacked, if the name ends in .gz, .bz2, .zst or .lz4."""
+    require_memory(PEAK_PER_BYTE * path.stat().st_size, "reading it")
+    blocks: list[bytes] = []
+    with pa.input_stream(path) as stream:
+        while block := stream.read(1 << 24):
+            blocks.append(block)
+            require_memory((PEAK_PER_BYTE - 1) * sum(map(len, blocks)), "the part unpacked so far")
+    return b"".join(blocks)
+
+
+def _read_parquet(path: Path) -> pd.DataFrame:
+    with pyarrow.parquet.ParquetFile(path) as file:
+        rows, width = file.metadata.num_rows, file.metadata.num_columns
+        require_memory(PEAK_PER_CELL * rows * width, f"reading {rows} rows by {width} columns")
+        return file.read().to_pandas()
+
+
+def _from_frame(frame: pd.DataFrame, context: Context) -> Cells:
+    if frame.empty:
+        raise UserError("it is empty")
+    require_memory(PEAK_PER_CELL / 2 * frame.size, f"reading {frame.size} cells")
+    header, columns = [], []
+    for level, name in enumerate(frame.index.names):
+        index = frame.index.get_level_values(level)
+        # Unnamed integers are row numbers, perhaps of a frame that was filtered.
+        if name is not None or index.dtype.kind not in "iu":
+            if name is not None and name in frame.columns:
+                continue
+            header.append(str(name if name is not None else f"index {level or ''}").strip())
+            columns.append(_column(pd.Series(index)))
+    for label, values in frame.items():
+        header.append(" ".join(map(str, label if isinstance(label, tuple) else [label])).strip())
+        columns.append(_column(values))
+    names, unnamed = name_columns(header, len(header), context)
+    return Cells(dict(zip(names, columns, strict=True)), np.arange(len(frame)), unnamed=unnamed)
+
+
+def _column(values: pd.Series) -> Column:
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
+    elif values.dtype.kind == "m":
+        values = values.dt.total_seconds()
+    if values.dtype.kind in "iufM":
+        return pa.table({"values": values})[0]
+    text = values.astype("string").fillna("")
+    return trimmed(pa.table({"text": text})[0].cast(pa.string()))
