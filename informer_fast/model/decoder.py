@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from informer_fast.model import fusion
-from informer_fast.model.attention_layer import AttentionLayer
+from informer_fast.model.attention import AttentionLayer
 from informer_fast.model.layers import FeedForward
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from informer_fast.model import fusion
-from informer_fast.model.attention_layer import AttentionLayer
+from informer_fast.model.attention import AttentionLayer
 from informer_fast.model.layers import CircularConv, FeedForward
 
 

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer, check_tensor
 from informer_fast.model import checkpoint, fusion
-from informer_fast.model.attention import FullAttention, ProbAttention
-from informer_fast.model.attention_layer import AttentionLayer
+from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 from informer_fast.model.decoder import Decoder, DecoderLayer
 from informer_fast.model.embedding import EMBEDDINGS, TIME_FEATURE_COUNTS, Embedding

@@ -18,10 +18,9 @@ from tests.model.small import small_inputs, small_model
 def test_evaluation_gives_layer_i_seed_i_and_training_draws(kind, layers, monkeypatch):
     seeds, operator = [], attention.probsparse_attention
 
-    def recording(*args, **options):
-        if "n_top" not in options:  # which exact attention passes
-            seeds.append(options["seed"])
-        return operator(*args, **options)
+    def recording(*args, seed, **options):
+        seeds.append(seed)
+        return operator(*args, seed=seed, **options)
 
     monkeypatch.setattr(attention, "probsparse_attention", recording)
     model = small_model(kind)

@@ -23,7 +23,6 @@ INFORMER_INLINE Activated gelu(Vec x) {
 
 INFORMER_INLINE Activated relu(Vec x) { return {x <= 0 ? Vec{} : x, x <= 0 ? Vec{} : splat(1)}; }
 
-// Two vectors at a time, since one long chain of dependent steps leaves the processor idle.
 template <typename Body>
 INFORMER_INLINE void each_activated(const float* hidden, const float* bias, int width,
                                     Activation activation, Body body) {

@@ -6,6 +6,7 @@ those modules' calls beside it. Weights are float32; rows may also be float16 or
 
 from informer_fast.kernels.layers.convolution import circular_conv
 from informer_fast.kernels.layers.dropout import add_dropout
+from informer_fast.kernels.layers.exact_attention import exact_attention
 from informer_fast.kernels.layers.feed_forward import feed_forward
 from informer_fast.kernels.layers.launch import available
 from informer_fast.kernels.layers.linear import Affine, linear
@@ -27,6 +28,7 @@ __all__ = [
     "available",
     "circular_conv",
     "compact_rows_pay",
+    "exact_attention",
     "feed_forward",
     "linear",
     "norm_elu_pool",
