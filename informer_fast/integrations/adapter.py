@@ -76,13 +76,13 @@ class Adapter(ABC):
         layer._informer_fast = self
 
     def sample(self, layer: Layer, keys: Tensor, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The operator's arguments that decide the sample. The host's own draw has `shape`."""
+        """The operator's arguments for a sample of `keys` `[...,Lk,D]`; the host draws `shape`."""
         if self.sampling == "shared":
             return self.shared_sample(layer)
         eager_on_gpu = keys.is_cuda and not torch.compiler.is_compiling()
         if eager_on_gpu and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("a CUDA graph cannot hold the host's draw; use sampling='shared'")
-        return {"sample_index": torch.randint(keys.shape[2], shape)}
+        return {"sample_index": torch.randint(keys.shape[-2], shape)}
 
     def shared_sample(self, layer: Layer) -> dict[str, Any]:
         return {"seed": None if layer.training else self.eval_seed}

@@ -87,7 +87,7 @@ class Deferred(Tensor):
         _on_values, ("numpy", "tolist", "data_ptr", "untyped_storage", "__dlpack__")
     )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(self.detach())
 
     def __reduce_ex__(self, protocol: Any) -> Any:

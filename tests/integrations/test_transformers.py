@@ -1,6 +1,8 @@
 """Against transformers itself, version 4 or 5, whichever is installed."""
 
+import copy
 import pickle
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from informer_fast import swap
+from informer_fast.kernels import layers
 from tests.integrations.parity import assert_alike, needs, randn, seeded, swapped
 
 pytestmark = needs("transformers")
@@ -32,7 +35,7 @@ def informer(**changes):
     sizes = {"context_length": CONTEXT, "prediction_length": HORIZON, "d_model": 16}
     options = {"lags_sequence": [1], "num_time_features": 1, "num_parallel_samples": 2}
     options |= {"sampling_factor": 2, "attention_dropout": 0.0, "init_std": 0.3}
-    return InformerForPrediction(InformerConfig(**sizes, **options | changes)).eval()
+    return InformerForPrediction(InformerConfig(**sizes | options | changes)).eval()
 
 
 def decoder_layer():
@@ -133,10 +136,29 @@ def test_the_cache_is_filled_and_then_left_to_the_host(kernel_calls):
     assert len(kernel_calls) == 1
 
 
-def test_a_wrapped_projection_is_still_called():
-    layer = decoder_layer()
-    layer.q_proj = nn.Sequential(layer.q_proj, nn.Tanh())
-    assert_alike(layer, swapped(layer), lambda x: x(X, attention_mask=CAUSAL)[0])
+@pytest.mark.parametrize("projection", ["plain", "wrapped", "hooked", "without a bias"])
+def test_a_large_layer_skips_products_only_of_plain_projections(projection, monkeypatch):
+    layer = informer(d_model=128, init_std=0.1).model.encoder.layers[0].self_attn
+    if projection == "wrapped":
+        layer.q_proj = nn.Sequential(layer.q_proj, nn.Tanh())
+    elif projection == "hooked":
+        layer.out_proj.register_forward_hook(lambda _, args, out: out + args[0])
+    elif projection == "without a bias":
+        layer.v_proj.bias = None
+    rows, twin, compact = randn(4, 403, 128), swapped(layer), Mock(wraps=layers.attend_and_project)
+    monkeypatch.setattr(layers, "attend_and_project", compact)
+    assert_alike(layer, twin, lambda x: x(rows)[0])
+    assert compact.called == (projection == "plain")
+
+
+@pytest.mark.parametrize("sampling", ["published", "shared"])
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_skipping_products_changes_no_draw_in_training(sampling, dropout):
+    model = informer(d_model=128, init_std=0.1, attention_dropout=dropout)
+    layer = swapped(model.model.encoder.layers[0].self_attn, sampling=sampling).train()
+    unskipped, rows = copy.deepcopy(layer), randn(4, 403, 128)
+    unskipped.out_proj.register_forward_hook(lambda *_: None)
+    assert_alike(unskipped, layer, lambda x: x(x(rows)[0] + rows)[0])
 
 
 def test_a_swapped_encoder_compiles_without_a_graph_break():

@@ -19,8 +19,11 @@ from informer_fast.integrations.adapter import (
     wide_heads,
 )
 from informer_fast.integrations.masks import is_causal
-from informer_fast.kernels import probsparse_attention
+from informer_fast.kernels import layers, probsparse_attention
+from informer_fast.kernels.arguments import Options
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.sampler import draw_seed
+from informer_fast.model import fusion
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 _CACHE_NAMES = ("cache", "past_key_values", "past_key_value")  # newest first
@@ -56,26 +59,36 @@ class Transformers(Adapter):
         cache = getattr(cache, "self_attention_cache", cache)
         if not isinstance(x, Tensor) or not self._fuses(layer, call, x, cache):
             return None
+        length, factor = x.shape[1], int(layer.factor)
+        options = Options(
+            factor=factor,
+            scale=layer.scaling,
+            masked=bool(layer.is_decoder),
+            n_top=row_count(length + 1, factor),  # it counts with ln(1 + L)
+            dropout_p=layer.dropout if layer.training else 0.0,
+        )
+        projections = [getattr(layer, name) for name in _PROJECTIONS]
+        if _has_compact_rows(x, projections, options):
+            return self._attend_compactly(layer, x, projections, options), None
         q, k, v = (
-            projection(x).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
-            for projection in (layer.q_proj, layer.k_proj, layer.v_proj)
+            fusion.linear(x, each).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
+            for each in projections[:3]
         )
         if cache is not None:
             position = {"cache_position": call.get("cache_position")}
             k, v = cache.update(k, v, layer.layer_idx, position)
-        length, factor = x.shape[1], int(layer.factor)
-        out = probsparse_attention(
-            q,
-            k,
-            v,
-            factor=factor,
-            n_top=row_count(length + 1, factor),  # it counts with ln(1 + L)
-            scale=layer.scaling,
-            masked=bool(layer.is_decoder),
-            dropout_p=layer.dropout if layer.training else 0.0,
-            **self.sample(layer, k, (length,)),
-        )
-        return layer.out_proj(out.transpose(1, 2).flatten(2)), None
+        out = probsparse_attention(q, k, v, **options._asdict(), **self.sample(layer, x, (length,)))
+        return fusion.linear(out.transpose(1, 2).flatten(2), layer.out_proj), None
+
+    def _attend_compactly(
+        self, layer: Layer, x: Tensor, projections: list[nn.Linear], options: Options
+    ) -> Tensor:
+        sample = self.sample(layer, x, (x.shape[1],))
+        seed = sample.get("seed", 0)
+        seed = draw_seed(x.device) if seed is None else seed
+        q, k, v, out = map(fusion.affine, projections)
+        call = layers.Call(layer.num_heads, options, seed, sample.get("sample_index"))
+        return layers.attend_and_project(x, q, k, v, out, call)
 
     def _fuses(self, layer: Layer, call: Call, x: Tensor, cache: Any) -> bool:
         wants_map = call.get("output_attentions")
@@ -119,6 +132,16 @@ class Transformers(Adapter):
         if twin.is_decoder:
             caches = {name: _EmptyCache() for name in _CACHE_NAMES if name in self.parameters}
             yield Trial("with a cache", call(7) | caches)
+
+
+def _has_compact_rows(x: Tensor, projections: list[nn.Linear], options: Options) -> bool:
+    """Whether the fused CPU layer applies, which skips five of the projections' twelve products."""
+    return (
+        not (options.masked or options.dropout_p)
+        and fusion.takes(x)
+        and all(fusion.is_plain(each, nn.Linear) for each in projections)
+        and layers.compact_rows_pay(x, options.factor)
+    )
 
 
 class _EmptyCache(list[Tensor]):
