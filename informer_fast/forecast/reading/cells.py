@@ -1,5 +1,6 @@
 """A source's named columns before anything is understood of them, and tools for their text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 Column: TypeAlias = pa.ChunkedArray
+Quote = Callable[[int], str]  # starts a message about a row's cell
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,9 @@ class Cells:
         """The start of a message about one cell."""
         cell = as_text(self[name].slice(int(row), 1))[0].as_py()
         return f"{self.place(row)}: {cell[:60]!r} in column {name!r}"
+
+    def quoter(self, name: str) -> Quote:
+        return lambda row: self.quote(name, row)
 
 
 def is_text(column: Column) -> bool:

@@ -1,6 +1,5 @@
 """Puts times on one clock that never jumps, whatever their UTC offsets and daylight saving."""
 
-from collections.abc import Callable
 from datetime import timedelta, timezone
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading.cells import Quote
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.dates import Stamps
 from informer_fast.forecast.reading.spacing import DAY, gaps_within, uneven, usual_gap
@@ -21,7 +21,7 @@ _RULES = (
 
 
 def on_one_clock(
-    stamps: Stamps, codes: np.ndarray, quote: Callable[[int], str], context: Context
+    stamps: Stamps, codes: np.ndarray, quote: Quote, context: Context
 ) -> tuple[np.ndarray, Clock | None]:
     """The times in microseconds, and how to get the file's own back if they differ."""
     zone = _checked(context.choice("timezone")) or stamps.zone
@@ -62,7 +62,7 @@ def _checked(zone: str | None) -> str | None:
         raise UserError(f"--timezone must be a zone such as Europe/Paris, not {zone!r}") from None
 
 
-def _with_all_offsets(stamps: Stamps, quote: Callable[[int], str]) -> Stamps:
+def _with_all_offsets(stamps: Stamps, quote: Quote) -> Stamps:
     assert stamps.offsets is not None
     if not (bare := np.isnat(stamps.offsets)).any():
         return stamps
@@ -84,7 +84,7 @@ def _with_daylight_saving(
     codes: np.ndarray,
     gaps: np.ndarray,
     zone: str | None,
-    quote: Callable[[int], str],
+    quote: Quote,
     context: Context,
 ) -> tuple[Stamps, str | None]:
     """Gives bare times the offsets of `zone`, or of a rule whose changes the file shows."""

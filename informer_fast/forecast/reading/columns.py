@@ -68,11 +68,13 @@ def _read(name: str, reader: NumberReader, cells: Cells, context: Context) -> np
 
 
 def _note_oddities(columns: dict[str, np.ndarray], context: Context) -> None:
-    constant = []
+    constant, counters = [], []
     for name, values in columns.items():
-        low, high = np.nanmin(values), np.nanmax(values)
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
         if low == high:
             constant.append(name)
+        elif high - low == len(values) - 1 > 20 and (np.diff(values) == 1).all():
+            counters.append(name)
         elif code := next((end for end in (low, high) if end in _SENTINELS), None):
             rest = values[values != code]
             if np.nanmin(np.abs(rest - code)) > np.nanmax(rest) - np.nanmin(rest):
@@ -80,5 +82,7 @@ def _note_oddities(columns: dict[str, np.ndarray], context: Context) -> None:
                     f"{name!r} has the value {code:g}, far from all others, and it was kept. "
                     f"If it means missing, pass --na_values {code:g}."
                 )
+    if counters:
+        context.notes.append(f"These columns only count the rows (see --cols): {listed(counters)}.")
     if constant:
         context.notes.append(f"These columns never change: {listed(constant)}.")

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.options import ReadOptions
+from informer_fast.forecast.table import find_name
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Context:
         if value:
             self.conventions[option] = list(value) if isinstance(value, tuple) else value
         return value
+
+
+def hinted_columns(hinted: list[str], names: list[str]) -> list[str] | None:
+    """An earlier file's columns under their names here, if all are here."""
+    try:
+        return [find_name(name, names) for name in hinted]
+    except UserError:
+        return None
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,9 +1,7 @@
 """Reads times from text: ISO, a given format, or a spelling that the column itself settles."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -11,11 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.reading.cells import Column, distinct, matches
+from informer_fast.forecast.reading.cells import Column, Quote, distinct, matches
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.vocabulary import MONTHS, fold
-
-NOT_A_TIME = np.datetime64("NaT", "us")
+from informer_fast.forecast.reading.days import NOT_A_TIME, by_format, parse_days
+from informer_fast.forecast.reading.spacing import DAY
 
 _OFFSET = (
     r"(?i)^(?P<wall>.*[\dT ]\d\d?:?\d\d(?::?\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?) ?"
@@ -25,20 +22,12 @@ _CLOCK = r"\d\d?[:h]\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]\.? ?m\b\.?)?|\d\d? ?[ap]
 _DAY_AND_CLOCK = (
     r"(?i)^(?P<before>(?:.*?\d{4}:|.*?(?:\d[T-]|[ _,@]))??)" + f"(?P<clock>{_CLOCK})(?P<after>.*)$"
 )
-# Days are reduced to tokens between spaces, with a month's name as M and its number.
-_DAY_FORMATS = {
-    "%Y %m %d": "year first",
-    "%d %m %Y": "day first",
-    "%m %d %Y": "month first",
-    "%d %m %y": "day first",
-    "%m %d %y": "month first",
-    "%y %m %d": "year first",
-}
-_PLAIN_FORMATS = (
-    *("%d M%m %Y", "M%m %d %Y", "%Y M%m %d", "%d M%m %y", "M%m %d %y", "%Y%m%d", "%G W%V %u"),
-    *("M%m %Y", "%Y M%m", "%Y %m", "%m %Y", "M%m %y"),
+_RESPELLINGS = (
+    (r"(\d{4},? +\d\d?)\.(\d\d)\.(\d\d)$", r"\1:\2:\3"),
+    (r"(\d{4},? +\d\d?)\.(\d\d)$", r"\1:\2"),
+    (r"(오전|上午|午前) ?([\d:]+)$", r" \2 am"),
+    (r"(오후|下午|午後) ?([\d:]+)$", r" \2 pm"),
 )
-_EXAMPLES = {"day first": "%d/%m/%Y", "month first": "%m/%d/%Y", "year first": "%y/%m/%d"}
 
 
 @dataclass(frozen=True)
@@ -55,8 +44,9 @@ class Stamps:
     def instants(self) -> np.ndarray:
         return self.wall if self.offsets is None else self.wall - self.offsets
 
-
-Quote = Callable[[int], str]  # starts a message about a row's cell
+    @property
+    def are_mostly_read(self) -> bool:
+        return bool(np.isnat(self.wall).mean() < 0.5)
 
 
 def parse_format(text: Column, date_format: str) -> Stamps:
@@ -64,7 +54,7 @@ def parse_format(text: Column, date_format: str) -> Stamps:
         raise UserError(f"--date_format must look like '%d/%m/%Y %H:%M', not {date_format!r}")
     codes, texts = distinct(text)
     try:
-        instants = _to_datetime(texts, date_format)
+        instants = by_format(texts, date_format)
     except (ValueError, re.error) as error:
         raise UserError(f"--date_format {date_format!r} is not valid: {error}") from None
     if not re.search("%[zZ]", date_format) or np.isnat(instants).all():
@@ -86,12 +76,12 @@ def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool = F
     text, offsets = _split_offsets(pc.replace_substring_regex(text, r"^(\d{8})[:_-]", r"\1T"))
     wall = np.full(len(text), NOT_A_TIME)
     is_iso = matches(text, r"^\d{4}")
-    wall[is_iso] = _to_datetime(text.filter(is_iso).to_pandas(), "ISO8601")
+    wall[is_iso] = by_format(text.filter(is_iso).to_pandas(), "ISO8601")
     rest = np.flatnonzero(np.isnat(wall) & matches(text, r"\d"))
     if len(rest):
         wall[rest] = _parse_spelled(text.take(rest), lambda i: quote(rest[i]), context, has_clock)
         _check_mixture(wall, is_iso, quote)
-    return Stamps(wall, offsets)
+    return Stamps(wall, None if offsets is None or _are_ranges(wall, offsets) else offsets)
 
 
 def parse_clocks(text: Column) -> np.ndarray:
@@ -114,13 +104,6 @@ def as_duration(seconds: np.ndarray) -> np.ndarray:
     return np.where(known, micro, np.timedelta64("NaT"))
 
 
-def _to_datetime(texts: list[str] | pd.Series, pattern: str) -> np.ndarray:
-    cells = pd.Series(texts, dtype=object)
-    cells = cells.mask(cells.isin(["now", "today"]))  # pandas would read the computer's clock
-    times = pd.to_datetime(cells, format=pattern, errors="coerce", utc=True, cache=False)
-    return times.dt.tz_localize(None).to_numpy("datetime64[us]")
-
-
 def _split_offsets(text: Column) -> tuple[Column, np.ndarray | None]:
     # A date's last part, or the end of a range of hours, looks like an offset.
     has_offset = matches(text, r"(:\d\d|[T ]\d{2,6})([.,]\d+)?( ?[ap]m)? ?(Z|UTC|(GMT)?[-+]\d)")
@@ -133,19 +116,27 @@ def _split_offsets(text: Column) -> tuple[Column, np.ndarray | None]:
     if np.isnan(minutes).all():
         return text, None
     wall = pc.if_else(np.isnan(minutes), text, pc.struct_field(parts, "wall"))
-    if len(texts) > 12:  # no file spans so many zones, so these are ranges such as 06:00-07:00
-        return wall, None
     return wall, as_duration(60 * minutes)
+
+
+def _are_ranges(wall: np.ndarray, offsets: np.ndarray) -> bool:
+    """06:00-07:00 looks like an offset, but one that keeps pace with the time of day."""
+    known = ~np.isnat(wall + offsets)
+    lengths = (wall + offsets)[known].view(np.int64) % DAY
+    return len(pd.unique(lengths)) == 1 < len(pd.unique(offsets[known]))
 
 
 def _offset_minutes(text: str) -> float:
     if match := re.search(r"([-+])(\d\d?):?(\d\d)?$", text):
-        return int(match[1] + "1") * (60 * int(match[2]) + int(match[3] or 0))
+        minutes = 60 * int(match[2]) + int(match[3] or 0)
+        return int(match[1] + "1") * minutes if minutes < 24 * 60 else np.nan
     return 0.0 if text else np.nan
 
 
 def _parse_spelled(text: Column, quote: Quote, context: Context, has_clock: bool) -> np.ndarray:
     """Days and times of day are few, however many rows there are, so each is read once."""
+    for pattern, replacement in _RESPELLINGS:
+        text = pc.replace_substring_regex(text, pattern, replacement)
     parts = pc.extract_regex(text, _DAY_AND_CLOCK)
     before, clock, after = (pc.struct_field(parts, part) for part in ("before", "clock", "after"))
     after = pc.replace_substring_regex(after, r"^ ?(-|\x{2013}|to|bis) ?\d.*", "")
@@ -153,75 +144,8 @@ def _parse_spelled(text: Column, quote: Quote, context: Context, has_clock: bool
     clocks = parse_clocks(clock.fill_null("0:00"))
     codes, texts = distinct(day)
     has_clock = has_clock or len(pd.unique(clocks)) > 2
-    days = _parse_days(texts, lambda i: quote(int((codes == i).argmax())), context, has_clock)
+    days = parse_days(texts, lambda i: quote(int((codes == i).argmax())), context, has_clock)
     return days[codes] + clocks
-
-
-def _tokens(day: str) -> str:
-    found = re.findall(r"\d+|[^\W\d]+", fold(re.sub(r"[()\[\]]", " ", day)))
-    months = [i for i, token in enumerate(found) if token in MONTHS]
-    tokens = []
-    for i, token in enumerate(found):
-        before = found[i - 1] if i else ""
-        if i in months[-1:]:  # the last, since "mar." is also Tuesday in French and Spanish
-            tokens.append(f"M{MONTHS[token]}")
-        elif token.isdecimal() and before == "q":
-            tokens.append(f"M{3 * int(token) - 2}")
-        elif token.isdecimal():
-            tokens.append(f"W{token}" if before in ("w", "kw", "week") else token)
-    is_whole_week = len(tokens) == 2 and any(token[0] == "W" for token in tokens)
-    return " ".join([*sorted(tokens), "1"] if is_whole_week else tokens)
-
-
-def _parse_days(texts: list[str], quote: Quote, context: Context, has_clock: bool) -> np.ndarray:
-    tokens = [_tokens(text) for text in texts]
-    readings = {form: _days(tokens, form) for form in (*_DAY_FORMATS, *_PLAIN_FORMATS)}
-    counts = {form: np.count_nonzero(~np.isnat(days)) for form, days in readings.items()}
-    best = [form for form, count in counts.items() if count == max(counts.values())]
-    if best[0] not in _DAY_FORMATS or not counts[best[0]]:
-        return readings[best[0]]
-
-    readable = ~np.isnat(readings[best[0]])
-    forms = [form for form in best if form in _DAY_FORMATS]
-    hinted = [form for form in forms if _DAY_FORMATS[form] == context.hints.get("date_order")]
-    density = {form: _density(readings[form], has_clock) for form in forms}
-    forms = hinted or [form for form in forms if density[form] > 0.6 * max(density.values())]
-    forms = [form for form in forms if _is_in_order(readings[form][readable])] or forms
-    if _DAY_FORMATS[forms[0]] == "day first" and re.search(r"\d\. ?\d", texts[readable.argmax()]):
-        forms = forms[:1]  # where dates have dots, the day comes first
-    differs = readable & np.any([readings[form] != readings[forms[0]] for form in forms], axis=0)
-    if differs.any():
-        orders = [_DAY_FORMATS[form] for form in forms]
-        raise UserError(
-            f"{quote(int(differs.argmax()))} may be {' or '.join(orders)}, and no other row "
-            f"tells; give its format, as in --date_format '{_EXAMPLES[orders[0]]}"
-            f"{' %H:%M' if has_clock else ''}'"
-        )
-    if forms[0] != "%Y %m %d" and len(forms) == 1:
-        context.conventions["date_order"] = _DAY_FORMATS[forms[0]]
-        context.notes.append(f"Dates are written {_DAY_FORMATS[forms[0]]}.")
-    return readings[forms[0]]
-
-
-def _days(tokens: list[str], form: str) -> np.ndarray:
-    # strptime would take "112" for a month and a day, where the form has no space between them.
-    fitting = [t if form != "%Y%m%d" or len(t) == 8 else "" for t in tokens]
-    days = pd.DatetimeIndex(_to_datetime(fitting, form))
-    if form == "M%m %y" and days.month.nunique() < min(days.year.nunique(), 4):
-        return np.full(len(days), NOT_A_TIME)  # "Jan 05, Jan 06" are days that lack a year
-    if "%y" in form:  # strptime puts 1968 in 2068
-        days = days.where(~(days.year > date.today().year + 10), days - pd.DateOffset(years=100))
-    return days.to_numpy("datetime64[us]")
-
-
-def _density(days: np.ndarray, has_clock: bool) -> float:
-    """How much of its span a reading fills. Swapping day and month tears holes in a series."""
-    gaps = np.diff(np.unique(days[~np.isnat(days)])) / np.timedelta64(1, "D")
-    return float((1 if has_clock else np.median(gaps)) / gaps.mean()) if len(gaps) else 1.0
-
-
-def _is_in_order(days: np.ndarray) -> bool:
-    return bool((days[1:] >= days[:-1]).all() or (days[1:] <= days[:-1]).all())
 
 
 def _check_mixture(wall: np.ndarray, is_iso: np.ndarray, quote: Quote) -> None:
@@ -231,7 +155,7 @@ def _check_mixture(wall: np.ndarray, is_iso: np.ndarray, quote: Quote) -> None:
         gaps = np.diff(wall[read]).astype(np.int64)
         changes = np.diff(is_iso[read])
         if min((gaps[changes] < 0).sum(), (gaps[changes] > 0).sum()) or (
-            np.abs(gaps[changes]).max() > 20 * 86400e6 > np.median(np.abs(gaps))
+            np.abs(gaps[changes]).max() > 20 * DAY > np.median(np.abs(gaps))
         ):
             raise UserError(
                 f"{quote(int(spelled.argmax()))} is spelled unlike other dates there, and they do "

@@ -1,10 +1,6 @@
 """Splits a text file into cells."""
 
-import csv
-import io
 import re
-from collections import Counter
-from itertools import islice
 
 import chardet
 import numpy as np
@@ -21,13 +17,19 @@ from informer_fast.forecast.reading.layout import (
     Row,
     find_layout,
     name_columns,
-    typical_rows,
+)
+from informer_fast.forecast.reading.memory import PEAK_PER_CELL, require_memory
+from informer_fast.forecast.reading.separators import (
+    NO_SEPARATOR,
+    find_separator,
+    given_separator,
+    split_lines,
+    top_lines,
 )
 from informer_fast.forecast.reading.vocabulary import Kind, kind_of
 
 _UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]
-_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
-_NO_SEPARATOR = "\x1f"  # for a file of one column
+_QUOTED_LINE = re.compile(r'"(?=.*[,;])([^"]|"")*"\s*')
 
 
 def decode(data: bytes, context: Context) -> bytes:
@@ -49,7 +51,9 @@ def decode(data: bytes, context: Context) -> bytes:
     except LookupError:
         raise UserError(f"--encoding {code_page!r} is not a known encoding") from None
     except UnicodeError as error:
-        raise UserError(f"its text cannot be read ({error}); pass the right --encoding") from None
+        raise UserError(
+            f"its text cannot be read ({error}); pass the right --encoding, such as cp932"
+        ) from None
     if not (context.options.encoding or encoding.lower().startswith("utf") or text.isascii()):
         context.notes.append(f"Read the text as {encoding}; if names look wrong, pass --encoding.")
     return text.removeprefix("\ufeff").encode()
@@ -57,19 +61,26 @@ def decode(data: bytes, context: Context) -> bytes:
 
 def split_text(data: bytes, context: Context) -> Cells:
     count = TOP_ROWS + (context.options.skip_rows or 0)
-    separator = _given_separator(context.options.sep) or _find_separator(_top_lines(data, count))
+    if re.match(rb'\s*(\[\s*)?\{\s*"', data[:100]):
+        raise UserError("it is JSON; save it as CSV or Parquet")
+    # A spreadsheet that was not told the separator saves each line as one quoted cell.
+    if all(_QUOTED_LINE.fullmatch(line) for line in top_lines(data, 5)):
+        data = re.sub(rb'(?m)^"|"(?=\r?$)', b"", data).replace(b'""', b'"')
+    separator = given_separator(context.options.sep) or find_separator(top_lines(data, count))
     if separator == " ":
         data = re.sub(rb"(?m)^#? | (?=\r?$)", b"", re.sub(rb"[ \t]{2,}|\t", b" ", data))
-    lines = _top_lines(data, count)
-    rows, ends = _split_lines(lines, separator)
+    lines = top_lines(data, count)
+    rows, ends = split_lines(lines, separator)
     layout = find_layout(rows, context.options.skip_rows)
-    if separator not in (",", _NO_SEPARATOR):
+    if separator not in (",", NO_SEPARATOR):
         context.notes.append(f"Cells are separated by {separator!r}.")
     context.notes.extend(layout.notes)
 
     header = _with_row_names(layout, rows[layout.first_row :])
     above = ends[layout.first_row - 1] if layout.first_row else 0
     start = sum(len(line.encode()) for line in lines[:above])
+    size = layout.width * max(data.count(b"\n"), data.count(b"\r"))
+    require_memory(len(data) + PEAK_PER_CELL * size, f"reading {size} cells")
     columns, misfits = _split_body(pa.py_buffer(data)[start:], separator, layout.width, above)
     numbers = above + 1 + np.arange(len(columns[0]) + len(misfits))
     numbers = np.append(numbers[~np.isin(numbers, list(misfits))], list(misfits)).astype(int)
@@ -88,71 +99,6 @@ def split_text(data: bytes, context: Context) -> Cells:
     if data.find(b'"', start) >= 0:
         _check_quotes(cells, separator)
     return cells.pick(np.argsort(numbers, kind="stable")) if misfits else cells
-
-
-def _top_lines(data: bytes, count: int) -> list[str]:
-    return list(islice(io.TextIOWrapper(io.BytesIO(data), "utf-8", newline=""), count))
-
-
-def _split_lines(lines: list[str], separator: str) -> tuple[list[Row], list[int]]:
-    """The rows, and for each the number of lines up to its end."""
-    reader = csv.reader(
-        (line.replace("\0", "") for line in lines), delimiter=separator, skipinitialspace=True
-    )
-    rows, ends = [], []
-    try:
-        for row in reader:
-            rows.append([cell.strip() for cell in row])
-            ends.append(reader.line_num)
-    except csv.Error as error:
-        raise UserError(f"it is not a table, or a quote is left open ({error})") from None
-    return rows, ends
-
-
-def _given_separator(flag: str | None) -> str | None:
-    separator = _NAMED_SEPARATORS.get(flag or "", flag)
-    if flag and not re.fullmatch(r"[\t !#-~]", separator or ""):
-        raise UserError(f"--sep must be one ASCII character, tab or space, not {flag!r}")
-    return separator
-
-
-def _find_separator(lines: list[str]) -> str:
-    if declared := re.match(r'"?sep=([,;|\t])', "".join(lines[:1])):
-        return declared[1]
-    candidates = [mark for mark in ",;\t| " if any(mark in line for line in lines[-40:])]
-    if len(candidates) == 1 and all(candidates[0] in line for line in lines[:1]):
-        return candidates[0] if candidates != [" "] or " " in lines[-1] else _NO_SEPARATOR
-    if all(len(line) < 100 for line in lines):
-        candidates.append(_NO_SEPARATOR)
-    return max(candidates or [","], key=lambda separator: _merit(lines, separator))
-
-
-def _merit(lines: list[str], separator: str) -> tuple[bool, float]:
-    """The right separator leaves a header that fits the rows, and values in their cells."""
-    if not any(separator in line for line in lines) and separator != _NO_SEPARATOR:
-        return False, -1
-    try:
-        rows = _split_lines([line.strip(" ") for line in lines], separator)[0]
-    except UserError:
-        return False, -1
-    rows = [row[:-1] if separator == " " and row[-1:] == [""] else row for row in rows]
-    body = typical_rows(rows)
-    if not body:
-        return False, -1
-    width = Counter(map(len, body)).most_common(1)[0][0]
-    if width == 1 and separator != _NO_SEPARATOR:
-        return False, -1
-    kinds = [kind_of(cell) for row in body for cell in row[:50]]
-    share = 1 - kinds.count(Kind.WORD) / len(kinds)
-    top = [row for row in rows if any(row)][: len(rows) - len(body) + 1]
-    headers = [row for row in top if Kind.WORD in map(kind_of, row[:3])]
-    if separator == _NO_SEPARATOR:
-        # "1,5" is one number only below a header of one name.
-        is_one = bool(headers) and not re.search(r"[,;\t|]", headers[-1][0])
-        return is_one and set(kinds) == {Kind.NUMBER}, 2 * share if is_one else 0
-    fits = any(len(row) >= max(width - 1, 2) for row in headers[:100]) or not headers
-    # Spaces also occur inside cells, so they need more to speak for them.
-    return fits, share - 0.4 * (separator == " ")
 
 
 def _with_row_names(layout: Layout, rows: list[Row]) -> Row | None:
@@ -202,7 +148,7 @@ def _fit(
     """The cells of lines that have more or fewer than `usual`, where the header has `named`."""
     rows, short = [], []
     for number, line in misfits.items():
-        row = _split_lines([line], separator)[0][0]
+        row = split_lines([line], separator)[0][0]
         if len(row) < usual and re.search(r"[\r\n]", line):
             raise _open_quote(f"line {number}")
         if any(row[named:]):

@@ -94,7 +94,7 @@ def _phase(phases: np.ndarray, length: int) -> tuple[int, int]:
     mean = np.exp(2j * np.pi * phases / length).mean()
     centre = int(np.angle(mean) / (2 * np.pi) * length)
     if abs(mean) < 0.5:  # scattered or drifting: days keep their dates, the rest go to the nearest
-        return (length // 2 if length % DAY == 0 else 0), 0
+        return (DAY // 2 if length % DAY == 0 else 0), 0
     # Half an hour's grace keeps a reading that was due at midnight out of the day before.
     return centre, (centre + DAY // 48) // DAY * DAY if length % DAY == 0 else 0
 

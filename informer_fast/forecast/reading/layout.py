@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.context import Context, counted
@@ -19,7 +19,7 @@ from informer_fast.forecast.reading.vocabulary import (
 Row = list[str]
 TOP_ROWS = 400  # the header is looked for among these
 _UNITS = words(
-    "w kw mw gw wh kwh mwh gwh v mv kv hz c k degc degf deg pa hpa kpa bar mbar mm cm m km kg g l "
+    "w kw mw gw wh kwh mwh gwh v mv kv hz c k pa hpa kpa bar mbar mm cm m km kg g l "
     "s ms ppm ppb usd eur gbp utc unit units count avg smp"
 )
 
@@ -57,7 +57,7 @@ def find_layout(rows: list[Row], skip_rows: int | None) -> Layout:
     if skip_rows is not None:
         candidates = filled[:1]
     elif not (candidates := [n for n in above if _covers(padded[n], used)]):
-        if _is_numbering(padded[start]):
+        if _is_numbering(padded[start]) or _lacks_digits(padded[start], body):
             candidates = [start]
         elif Kind.DATE in kinds and above and is_time_name(padded[above[-1]][0]):
             candidates = above[-1:]  # a header, though it is too short
@@ -67,9 +67,8 @@ def find_layout(rows: list[Row], skip_rows: int | None) -> Layout:
             return Layout(None, first, width, [*_skipped(filled, first), note])
 
     top = max(candidates, key=lambda n: (_header_merit(padded[n], used), n))
-    below = [n for n in above if n > top and not _holds_numbers(padded[n], used)]
-    below = [n for n, next_filled in zip(below, filled[filled.index(top) + 1 :], strict=False)
-             if n == next_filled]  # fmt: skip
+    following = filled[filled.index(top) + 1 :]
+    below = list(takewhile(lambda n: n in above and not _holds_numbers(padded[n], used), following))
     header = _complete(
         rows[top],
         [padded[top - 1]] if top - 1 in above else [],
@@ -143,6 +142,16 @@ def _is_numbering(row: Row) -> bool:
     return is_start and all(b == a + 1 for a, b in pairwise(numbers))
 
 
+def _lacks_digits(row: Row, body: list[Row]) -> bool:
+    """Whether the row has a plain word above codes, such as dates in a spelling of their own."""
+    return any(
+        re.fullmatch(r"\D+", cell)
+        and kind_of(cell) is Kind.WORD
+        and all(re.search(r"\d\D+\d", other) and kind_of(other) is Kind.WORD for other in column)
+        for cell, *column in zip(row, *body, strict=False)
+    )
+
+
 def _header_merit(row: Row, used: list[int]) -> tuple[bool, int, int]:
     """A header names the times, has more names than a row of groups or units, and no spare ones."""
     names = {row[i] for i in used if kind_of(row[i]) is Kind.WORD and not _is_unit(row[i])}
@@ -152,7 +161,8 @@ def _header_merit(row: Row, used: list[int]) -> tuple[bool, int, int]:
 
 
 def _is_unit(cell: str) -> bool:
-    return cell.casefold() in _UNITS or bool(re.fullmatch(r"[(\[°%].*|\S{1,3}/\S{1,3}", cell))
+    is_shaped = re.fullmatch(r"[(\[°%].*|\S{1,3}/\S{1,3}|[Dd]eg ?\w?", cell)
+    return bool(is_shaped) or (cell.casefold() in _UNITS and cell != "MM")  # MM is a month
 
 
 def _complete(header: Row, above: list[Row], below: list[Row], used: list[int]) -> Row:
@@ -160,7 +170,7 @@ def _complete(header: Row, above: list[Row], below: list[Row], used: list[int]) 
     first = used[0]
     header = list(header)
     for row in below:
-        if row[first] and not any(row[first + 1 :]):
+        if row[first][:1].isalpha() and not any(row[first + 1 :]):
             header[first] = row[first]  # pandas gives the index's name a row of its own
     names = [header[i] for i in used[1:] if i < len(header)]
     if all(names) and len(set(names)) == len(names):

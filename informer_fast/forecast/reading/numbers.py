@@ -21,7 +21,7 @@ _MULTIPLES = {"k": 3, "K": 3, "M": 6, "B": 9}
 _FORMATTED = re.compile(
     r"(?P<open>[-+(]?) ?(?P<currency>[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )? ?(?P<sign>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?)(?P<multiple>[kKMB]\b)?"
-    r"(?P<close>[-)]?) ?(?P<unit>[^-+\d\s.,)][^\s)]{0,7})?\)?"
+    r"(?P<close>[-)]?) ?(?P<unit>(?:[^\W\d_]|[%°$€£¥₹])[^\s)]{0,7})?\)?"
 )
 
 
@@ -75,33 +75,30 @@ class NumberReader:
         if values is not None and self._decimal(name, column) == ".":
             return Numbers(values, np.empty(0, int))
 
-        filled = column.is_valid().to_numpy()
-        column, odd = column.fill_null(""), np.zeros(len(column), bool)
-        texts = {text.lower() for text in sample(column)}
-        if texts and texts <= _TRUTH.keys():
+        filled, unit = column.is_valid().to_numpy(), ""
+        column = column.fill_null("")
+        texts = [text.lower() for text in sample(column)]
+        if set(texts) <= _TRUTH.keys():
             which = pc.index_in(pc.utf8_lower(column), pa.array(_TRUTH)).fill_null(-1).to_numpy()
             values = np.array([*_TRUTH.values(), np.nan])[which]
-            return Numbers(values, np.flatnonzero(filled & np.isnan(values)))
-        if 2 * sum(bool(re.search(r"\d|inf", text)) for text in sample(column)) < len(
-            sample(column)
-        ):
-            return Numbers(np.full(len(column), np.nan), np.flatnonzero(filled))
+        elif 2 * sum(bool(re.search(r"\d|^-?inf", text)) for text in texts) < len(texts):
+            values = np.full(len(column), np.nan)
+        else:
+            values, unit = self._read_formatted(name, column, filled)
+        return Numbers(values, np.flatnonzero(filled & np.isnan(values)), unit)
 
+    def _read_formatted(
+        self, name: str, column: Column, filled: np.ndarray
+    ) -> tuple[np.ndarray, str]:
         odd = filled & ~matches(column, r"^[-+]?[\d.,]+(e[-+]?\d+)?$")
         infinite = odd & matches(column, _INFINITE) if odd.any() else odd
         column, unit = _unformat(column, odd & ~infinite, int(filled.sum()))
         decimal = self._decimal(name, column)
         column = pc.if_else(matches(column, _NUMBER[decimal]), column, None)
-        for old, new in [
-            ("," if decimal == "." else ".", ""),
-            ("'", ""),
-            (" ", ""),
-            (decimal, "."),
-        ]:
-            if old != new and (old in ".," or odd.any()):
-                column = pc.replace_substring(column, old, new)
-        values = np.where(infinite, np.inf, pc.cast(column, pa.float64()).to_numpy())
-        return Numbers(values, np.flatnonzero(filled & np.isnan(values)), unit)
+        for group in ".,' ".replace(decimal, "")[: 3 if odd.any() else 1]:
+            column = pc.replace_substring(column, group, "")
+        values = pc.cast(pc.replace_substring(column, ",", "."), pa.float64()).to_numpy()
+        return np.where(infinite, np.inf, values), unit
 
     def _decimal(self, name: str, column: Column) -> str:
         column = column.fill_null("")
@@ -200,7 +197,7 @@ def _unformat(column: Column, odd: np.ndarray, filled: int) -> tuple[Column, str
 
 
 def _split_format(text: str) -> tuple[str, str]:
-    """ "($1,200)" gives "-1,200" and "$"."""
+    """The number and the unit: of ($1,200), they are -1,200 and $."""
     text = re.sub("[\u2212\u2013]", "-", normalize("NFKC", text)).replace("\u2019", "'")
     match = _FORMATTED.fullmatch(text)
     if not match or ("(" in text) != (")" in text):

@@ -7,7 +7,8 @@ import pandas as pd
 
 from informer_fast.forecast.reading.cells import Column, distinct
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.dates import NOT_A_TIME, Stamps, as_duration
+from informer_fast.forecast.reading.dates import Stamps, as_duration
+from informer_fast.forecast.reading.days import NOT_A_TIME
 from informer_fast.forecast.reading.vocabulary import (
     CLOCK_NAMES,
     COUNTER_NAMES,
@@ -36,28 +37,28 @@ def from_number(name: str, values: np.ndarray, is_sure: bool, context: Context) 
     if not len(known) or context.hints.get("counts") == name:
         return None
     is_named = is_sure or is_time_name(name)
-    if not is_named and not is_counter(values):
-        return None
     middle = float(np.median(known))
     digits = len(str(int(middle)))
     may_count = fold(name) in COUNTER_NAMES | CLOCK_NAMES  # as "time" in seconds from a start
 
     if (known == np.rint(known)).all() and digits in (4, 6, 8, 10, 12, 14):
-        wall = _from_digits(values, digits)
         year = middle // 10 ** (digits - 4)
-        is_year = 1500 <= year <= 2200 or (digits == 4 and is_named and not may_count)
-        is_count = digits == 4 and known.min() < 1000
-        if is_year and not is_count and np.isnat(wall[np.isfinite(values)]).mean() <= 0.02:
+        is_time = 1500 <= year <= 2200
+        if digits == 4:  # any such number is a valid year, so it takes more to believe it
+            is_time = (is_named and not may_count) or (is_time and is_counter(values))
+            is_time &= known.min() >= 1000
+        wall = _from_digits(values, digits, by_week=fold(name) in PARTS["week"])
+        if is_time and np.isnat(wall[np.isfinite(values)]).mean() <= 0.02:
             return Stamps(wall)
+    if not is_named and not is_counter(values):
+        return None
     for unit, per_second in _EPOCH_UNITS.items():
         if (1e8 if is_named else 9e8) < middle / per_second < 4e9:
             context.notes.append(f"Read {name!r} as {unit} since 1970, in UTC.")
-            # Rounded, since float64 holds a recent time to a quarter of a microsecond only.
             wall = np.datetime64(0, "us") + as_duration(values / per_second)
             return Stamps(wall, np.zeros(len(wall), "timedelta64[us]"))
-    if is_named and 10_000 < known.min() <= known.max() < 80_000 and not (
-        may_count and not 36_000 < middle < 50_000
-    ):  # fmt: skip
+    low, high = (36_526, 50_000) if may_count else (10_000, 80_000)  # 2000 to 2036, 1927 to 2119
+    if is_named and ((low < known) & (known < high)).mean() > 0.95:
         context.notes.append(f"Read {name!r} as a spreadsheet's days since 1900.")
         return Stamps(np.datetime64("1899-12-30", "us") + as_duration(np.rint(values * 86400)))
     return None
@@ -111,8 +112,8 @@ def from_parts(columns: dict[str, Column]) -> np.ndarray:
 
 
 def hours_of(values: np.ndarray, per_hour: int = 1) -> np.ndarray:
-    """Hours, minutes or seconds as a duration. Hours above 25 are written as 1330 for 13:30."""
-    if per_hour == 1 and (values > 25).any():
+    """Hours, minutes or seconds as a duration. Hours may be written as 1330 for 13:30."""
+    if per_hour == 1 and (values >= 100).any():
         values = np.where(values % 100 < 60, values // 100 + values % 100 / 60, np.nan)
     limit = 25 if per_hour == 1 else 60
     return as_duration(
@@ -126,8 +127,8 @@ def _part_number(text: str) -> float:
     return MONTHS.get(fold(text), np.nan)
 
 
-def _from_digits(values: np.ndarray, digits: int) -> np.ndarray:
-    year, *rest = list(PARTS)[: digits // 2 - 1]
+def _from_digits(values: np.ndarray, digits: int, by_week: bool) -> np.ndarray:
+    year, *rest = ["year", "week"] if by_week and digits == 6 else list(PARTS)[: digits // 2 - 1]
     values = np.where(np.isfinite(values), values, np.nan)
     parts = {part: values // 100**i % 100 for i, part in enumerate(reversed(rest))}
     if "hour" in parts:

@@ -22,7 +22,8 @@ from informer_fast.forecast.reading.sideways import upright
 from informer_fast.forecast.reading.sources import open_source
 from informer_fast.forecast.reading.spacing import series_order
 from informer_fast.forecast.reading.steps import find_step, fixed_length
-from informer_fast.forecast.reading.time_columns import Times, read_times
+from informer_fast.forecast.reading.time_columns import find_times
+from informer_fast.forecast.reading.time_reader import Times
 from informer_fast.forecast.table import Series, Table, listed
 
 
@@ -45,7 +46,7 @@ def read_table(
 
 def _understand(cells: Cells, context: Context) -> Table:
     cells = upright(cells, context)
-    times = read_times(cells, context)
+    times = find_times(cells, context)
     if not (keep := observations(cells, times, context)).all():
         cells, times = cells.pick(keep), times[keep]
     _record(times, context)
@@ -59,7 +60,7 @@ def _understand(cells: Cells, context: Context) -> Table:
 
     step = clock = None
     if times.stamps is not None:
-        quote = lambda row: cells.quote(times.columns[0], row)  # noqa: E731
+        quote = cells.quoter(times.columns[0])
         axis, clock = on_one_clock(times.stamps, ids.codes, quote, context)
     elif axis is None:
         axis = pd.Series(ids.codes).groupby(ids.codes).cumcount().to_numpy(float)

@@ -6,8 +6,15 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, as_text, is_filled, matches, sample
 from informer_fast.forecast.reading.context import Context, counted
 from informer_fast.forecast.reading.numbers import NumberReader
-from informer_fast.forecast.reading.time_columns import Times
-from informer_fast.forecast.reading.vocabulary import TOTALS, Kind, fold, kind_of, usual_kind
+from informer_fast.forecast.reading.time_reader import Times
+from informer_fast.forecast.reading.vocabulary import (
+    DATE_NAMES,
+    TOTALS,
+    Kind,
+    fold,
+    kind_of,
+    usual_kind,
+)
 
 _FEW = 0.05  # more rows than this share without a time mean that the column was misread
 
@@ -36,26 +43,43 @@ def _check_timeless(
 ) -> None:
     rows = np.flatnonzero(~keep)
     rest = cells.pick(rows)
-    counts = np.sum([is_filled(rest[name]) for name in cells.names], axis=0)
     time = as_text(rest[names[0]])
-    is_footer = rows > (np.flatnonzero(keep)[-1] if keep.any() else len(cells))
-    # A time that is misspelled begins like a time, and has values beside it.
-    garbled = matches(time, r"^\W*\d" if keep.any() else ".") | ~is_footer & matches(time, r"\d")
-    garbled &= (counts > len(names)) & ~marked[rows] & ~matches(time, "^#")
-    garbled &= ~matches(time, rf"\b({'|'.join(TOTALS)})\b") | ~keep.any()
-    if garbled.any() or not keep.any():
+    counts = np.sum([is_filled(rest[name]) for name in cells.names], axis=0)
+    has_values = counts > is_filled(time) + len(names) - 1
+    if not keep.any():
+        raise _unreadable(rest, names, int(has_values.argmax()), context)
+    is_footer = rows > np.flatnonzero(keep)[-1]
+    is_label = matches(time, rf"^#|\b({'|'.join(TOTALS)})\b")
+    is_header = np.isin(time.to_numpy(), names[:1]) | matches(time, f"^({'|'.join(DATE_NAMES)})$")
+    for row in np.flatnonzero(is_header & ~is_footer)[:100]:
+        _check_second_header(rest.pick(np.array([row])))
+
+    lost = has_values & ~is_label & ~is_header
+    # A time that is misspelled begins like a time, or stands among times.
+    garbled = matches(time, r"^\W*\d") | (~is_footer & matches(time, r"\d"))
+    if (garbled := garbled & lost & ~marked[rows]).any():
         raise _unreadable(rest, names, int(garbled.argmax()), context)
-    blank = (counts > 0) & ~is_footer & ~is_filled(time)
-    if blank.sum() > max(1, _FEW * keep.sum()):
+    if (lost & ~is_footer).sum() > max(1, _FEW * keep.sum()) or lost.sum() > 20 + _FEW * keep.sum():
         raise UserError(
-            f"{rest.place(blank.argmax())} has no time in column {names[0]!r} "
-            f"({counted(int(blank.sum()), 'such row')}); fill them in, or choose another --time_col"
+            f"{rest.place(lost.argmax())} has no time in column {names[0]!r} "
+            f"({counted(int(lost.sum()), 'such row')}); fill them in, or choose another --time_col"
         )
     if (dropped := counts > 0).any():
         context.notes.append(
             f"Left out {counted(int(dropped.sum()), 'row')} without a time; the first is on "
             f"{rest.quote(names[0], dropped.argmax())}."
         )
+
+
+def _check_second_header(row: Cells) -> None:
+    """Files that were joined repeat their header, which is harmless only if it stays the same."""
+    for name in row.names:
+        cell = as_text(row[name])[0].as_py()
+        if cell and cell.casefold() not in (name.casefold(), *name.casefold().split(" ", 1)):
+            raise UserError(
+                f"{row.place(0)} is a second header, with {cell!r} in place of {name!r}; keep one "
+                "table in a file"
+            )
 
 
 def _unreadable(cells: Cells, names: list[str], row: int, context: Context) -> UserError:

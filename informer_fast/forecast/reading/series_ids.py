@@ -1,6 +1,8 @@
 """Finds the column that tells stacked series apart, and each row's series."""
 
+import re
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 from unicodedata import normalize
 
@@ -10,13 +12,14 @@ import pyarrow as pa
 
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, distinct, sample
-from informer_fast.forecast.reading.context import Context
+from informer_fast.forecast.reading.context import Context, hinted_columns
 from informer_fast.forecast.reading.spacing import gaps_within, uneven, usual_gap
-from informer_fast.forecast.reading.vocabulary import Kind, is_id_name, usual_kind
+from informer_fast.forecast.reading.vocabulary import Kind, is_clock_label, is_id_name, usual_kind
 from informer_fast.forecast.table import find_name
 
 _JOIN = "+"  # between the columns of an id, and between their cells
 _MOST_CANDIDATES = 8
+_MANY = 0.2  # more repeated times than this share of the rows are no accident
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ def read_ids(cells: Cells, times: np.ndarray | None, taken: list[str], context: 
         return _single(cells)
     if given:
         columns = [find_name(name, free) for name in _split(given, free)]
-    elif hinted and set(_split(hinted, free)) <= set(free):
-        columns = _split(hinted, free)
+    elif hinted and (found := hinted_columns(_split(hinted, free), free)):
+        columns = found
     else:
         wanted = {name.casefold() for name in context.options.cols or ()}
         columns = _find(cells, times, [name for name in free if name.casefold() not in wanted])
@@ -78,6 +81,7 @@ def _combine(parts: list[Ids]) -> Ids:
 
 
 def _find(cells: Cells, times: np.ndarray | None, names: list[str]) -> list[str]:
+    names = [name for name in names if not is_clock_label(name)]
     samples = {name: sample(cells[name], 30) for name in names}
     texts = {name for name in names if usual_kind(samples[name]) is Kind.WORD}
     if times is None:
@@ -87,46 +91,38 @@ def _find(cells: Cells, times: np.ndarray | None, names: list[str]) -> list[str]
 
     gaps = gaps_within(times, _single(cells).codes)
     repeats = np.count_nonzero(gaps == 0)
-    is_panel = repeats > 0.2 * len(cells)
+    is_panel = repeats > _MANY * len(cells)
     candidates = [
         _labels(cells, name)
         for name in names
-        if name in texts
-        or ((is_panel or is_id_name(name)) and _is_whole(cells, name, samples[name]))
+        if name in texts or is_id_name(name) or (is_panel and _is_whole(cells, name, samples[name]))
     ]
     candidates = [ids for ids in candidates if 1 < len(ids.names) <= len(cells) / 1.5]
-    candidates.sort(
-        key=lambda ids: (not _is_named(ids), ids.columns[0] not in texts, len(ids.names))
-    )
-    candidates = candidates[:_MOST_CANDIDATES]
+    candidates.sort(key=lambda c: (not _is_named(c), c.columns[0] not in texts, len(c.names)))
+    del candidates[_MOST_CANDIDATES:]
     if not is_panel:
-        fitting = (
-            ids for ids in candidates if _untangles(ids, times, gaps, ids.columns[0] in texts)
-        )
-        return next((ids.columns for ids in fitting), [])
+        return next((c.columns for c in candidates if _untangles(c, times, gaps, texts)), [])
 
-    # Many times repeat, so the id is what leaves each of them once in a series.
     deepest = np.unique(times, return_counts=True)[1].max()
+    candidates = [ids for ids in candidates if _may_be_id(ids, texts, deepest)]
+    copies = cache(lambda: _copies(cells))
     for size in (1, 2, 3):
         for parts in combinations(candidates, size):
-            if not all(_may_be_id(part, part.columns[0] in texts, deepest) for part in parts):
-                continue
             ids = _combine(sorted(parts, key=lambda part: names.index(part.columns[0])))
-            if len(ids.names) <= len(cells) / 1.5 and (
-                all(map(_is_named, parts)) or len(ids.names) <= 2 * deepest
-            ):
-                left = gaps_within(times, ids.codes) == 0
-                if left.sum() <= 0.05 * repeats + _copies(cells, times, left):
-                    return ids.columns
+            most = len(cells) / 1.5 if all(map(_is_named, parts)) else 2 * deepest
+            if len(ids.names) > min(most, len(cells) / 1.5):
+                continue
+            # The id is what leaves each time once in a series, but for copies of whole rows.
+            left = np.count_nonzero(gaps_within(times, ids.codes) == 0)
+            if left <= 0.05 * repeats or left - copies() < 0.05 * (repeats - copies()):
+                return ids.columns
     return []
 
 
-def _copies(cells: Cells, times: np.ndarray, left: np.ndarray) -> int:
-    """Rows that repeat another whole, as overlapping exports do. No id can tell them apart."""
-    if not left.any() or left.mean() > 0.6:
-        return 0
+def _copies(cells: Cells) -> int:
+    """How many rows repeat another whole, as overlapping exports do."""
     table = pa.table([cells[name] for name in cells.names], cells.names)
-    return len(times) - table.group_by(cells.names).aggregate([]).num_rows
+    return len(cells) - table.group_by(cells.names).aggregate([]).num_rows
 
 
 def _is_whole(cells: Cells, name: str, texts: list[str]) -> bool:
@@ -138,27 +134,25 @@ def _is_named(ids: Ids) -> bool:
     return is_id_name(ids.columns[0])
 
 
-def _may_be_id(ids: Ids, is_text: bool, deepest: int) -> bool:
+def _may_be_id(ids: Ids, texts: set[str], deepest: int) -> bool:
     """Numbers that cycle within each day may just as well count its half hours."""
-    if is_text or _is_named(ids):
+    if ids.columns[0] in texts or _is_named(ids):
         return True
     return len(ids.names) <= deepest and (ids.is_in_blocks or len(ids.names) < 12)
 
 
-def _untangles(ids: Ids, times: np.ndarray, gaps: np.ndarray, is_text: bool) -> bool:
+def _untangles(ids: Ids, times: np.ndarray, gaps: np.ndarray, texts: set[str]) -> bool:
     """Whether series that seldom share a time are told apart by `ids`."""
     own = gaps_within(times, ids.codes)
     if not usual_gap(own) or uneven(own).mean() > 0.4:
         return False
     if usual_gap(own) > 1.5 * usual_gap(gaps):  # they take turns
         return _is_named(ids) or uneven(gaps).mean() > 0.4
-    # They follow each other, with an overlap or a pause, and not as one series that is renamed.
-    is_apart = uneven(own).sum() < uneven(gaps).sum()
-    return (
-        ids.is_in_blocks
-        and is_apart
-        and ((_is_named(ids) and is_text) or (gaps == 0).sum() > (own == 0).sum())
-    )
+    if uneven(own).sum() >= uneven(gaps).sum():  # one series, with a label that changes
+        return False
+    if (own == 0).sum() < (gaps == 0).sum():  # they overlap a little
+        return _is_named(ids) or ids.is_in_blocks
+    return _is_named(ids) and ids.is_in_blocks and ids.columns[0] in texts
 
 
 def _tidy(ids: Ids, cells: Cells, times: np.ndarray | None, context: Context) -> Ids:
@@ -189,7 +183,6 @@ def _tidy(ids: Ids, cells: Cells, times: np.ndarray | None, context: Context) ->
 
 def _sorted(ids: Ids) -> Ids:
     """By name, so that the order of the rows does not matter."""
-    keys = [[part.zfill(20) if part.isdecimal() else part for part in name.split(_JOIN)]
-            for name in ids.names]  # fmt: skip
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in ids.names]
     order = sorted(range(len(keys)), key=keys.__getitem__)
     return Ids(ids.columns, np.argsort(order)[ids.codes], [ids.names[i] for i in order])

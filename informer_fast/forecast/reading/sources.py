@@ -76,5 +76,7 @@ def _column(values: pd.Series) -> Column:
         values = values.dt.total_seconds()
     if values.dtype.kind in "iufM":
         return pa.table({"values": values})[0]
+    if values.dtype == object:
+        values = values.map(str, na_action="ignore")
     text = values.astype("string").fillna("")
     return trimmed(pa.table({"text": text})[0].cast(pa.string()))

@@ -39,6 +39,8 @@ def find_step(times: np.ndarray, codes: np.ndarray, context: Context) -> tuple[s
         raise UserError("no series has two different times, so there is no step; see --time_col")
     else:
         step = _even_step(longest, times, gaps) or _calendar_step(times, gaps)
+        if step is None and hinted and abs(usual_gap(gaps) / (fixed_length(hinted) or 1) - 1) < 0.1:
+            step = hinted  # a few jittered rows would give another estimate each time
         step = step or _name(_length(gaps), times)
     if step is None and (
         length := _claimed_length(claim) if claim else hinted and fixed_length(hinted)
@@ -81,8 +83,9 @@ def _confirms(step: str, times: pd.DatetimeIndex) -> bool:
 def _even_step(longest: pd.DatetimeIndex, times: np.ndarray, gaps: np.ndarray) -> str | None:
     """pandas infers a step from a few statistics, so the grid that it implies is checked."""
     step = pd.DatetimeIndex(longest, freq="infer").freqstr if len(longest) > 2 else None
-    if step is None or not pd.date_range(longest[0], periods=len(longest), freq=step).equals(
-        longest
+    if (
+        step is None
+        or (pd.date_range(longest[0], periods=len(longest), freq=step) != longest).any()
     ):
         return None
     if length := fixed_length(step):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from enum import Enum
+from functools import lru_cache
 from unicodedata import combining, normalize
 
 
@@ -88,6 +89,11 @@ def is_time_name(name: str) -> bool:
     return _has_word(name, DATE_NAMES | CLOCK_NAMES) or fold(name) in _LOOSE_TIME_NAMES
 
 
+def is_clock_label(name: str) -> bool:
+    """As "tz" or "AM/PM": a label that tells repeated times apart, though they are one series."""
+    return _has_word(name, words("tz timezone dst offset ampm meridiem"))
+
+
 def is_id_name(name: str) -> bool:
     """As "Store", "unique_id" or "station name", but not "unit sales"."""
     found = [
@@ -120,13 +126,14 @@ _NUMBER = re.compile(
 _DATE_WORDS = words("st nd rd th de am pm t z utc gmt")
 
 
+@lru_cache(1 << 12)
 def kind_of(cell: str) -> Kind:
     """What a cell looks like, which is enough to find the table and its time column."""
     if cell.casefold() in MISSING:
         return Kind.BLANK
     if _NUMERIC_DATE.fullmatch(cell):
         return Kind.DATE
-    if cell.replace(".", "", 1).isdigit():
+    if re.fullmatch(r"-?\d+[.,]?\d*", cell):
         return Kind.NUMBER
     if len(cell) < 60 and re.search(r"\d\d", cell) and not re.search(r"[;|\t]", cell):
         found = [word for word in re.findall(r"[^\W\d]+", fold(cell)) if word not in _DATE_WORDS]

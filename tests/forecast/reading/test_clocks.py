@@ -41,7 +41,7 @@ def test_daylight_saving_shows_in_bare_times(zone, step):
     table = read_table(frame_of(times.tz_localize(None)))
     assert_holds(table, steady(times))
     assert noted(table, "daylight saving")
-    assert table.as_written(table.series[0].times).equals(times.tz_localize(None))
+    assert list(table.as_written(table.series[0].times)) == list(times.tz_localize(None))
 
 
 def test_the_repeated_hour_is_ordered_in_a_file_that_runs_backwards():
@@ -53,7 +53,7 @@ def test_a_later_file_keeps_the_clock_and_its_forecast_follows_its_own():
     times = local("Europe/Paris", end="2024-07-01").tz_localize(None)
     earlier = read_table(frame_of(times))
     later = read_table(frame_of(times[-5:]), hints=earlier.conventions)
-    assert later.series[0].times.equals(earlier.series[0].times[-5:])
+    assert list(later.series[0].times) == list(earlier.series[0].times[-5:])
     assert later.describe()["end"] == "2024-07-01T00:00:00"
     assert str(later.as_written(later.future_times(later.series[0], 1))[0]) == "2024-07-01 01:00:00"
 

@@ -21,12 +21,14 @@ SPELLINGS = {
     "blank lines": CLEAN.replace("\n", "\n\n") + ",,\n  \n",
     "quotes": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "quotes after spaces": re.sub(r"[^,\n]+", r' "\g<0>"', CLEAN),
+    "quoted lines": re.sub(r".+", r'"\g<0>"', CLEAN),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": GERMAN,
     "quoted decimal commas": re.sub(r"(\d)\.5", r'"\1,5"', CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
     "tabs and decimal commas": GERMAN.replace(";", "\t"),
     "bars": CLEAN.replace(",", "|"),
+    "psql": CLEAN.replace(",", " | ").replace("\n", "\n-----+--+--\n", 1) + "(5 rows)\n",
     "aligned": "# " + CLEAN.replace(",", "   ").replace("\n", " \n "),
     "declared separator": "sep=;\n" + GERMAN,
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
@@ -42,6 +44,7 @@ SPELLINGS = {
     "total": CLEAN + "Total,17.5,150\n",
     "total without a label": CLEAN + ",17.5,150\n",
     "footer": CLEAN + "\nSource: own data, 2024, as of today, unchecked\n(5 rows affected)\n",
+    "subtotals": re.sub(r"(?m)^(?=2024-02-0[35])", "Week 5 total,4,30\n", CLEAN),
     "comment": CLEAN.replace("2024-02-03", "# restarted at 12:00\n2024-02-03"),
     "joined files": CLEAN.replace("2024-02-03", f"{HEADER}\n2024-02-03"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -134,6 +137,21 @@ def test_a_single_column(read, content):
     assert_holds(table, range(4), [1.5, np.nan, 0.5, 7.5])
 
 
+@pytest.mark.parametrize(
+    ("times", "step"),
+    [("2001,2002,2003", "YS"), ("1/30/20,1/31/20,2/1/20", "D"), ("d_1,d_2,d_3", "")],
+)
+def test_times_along_the_header(read, times, step):
+    table = read(f"name,unit,{times}\nChad,t,1,2,4\nPeru,t,5,6,9\n")
+    assert (table.columns, (table.step or "")[:2]) == (["Chad", "Peru"], step)
+    assert table.series[0].values.tolist() == [[1, 5], [2, 6], [4, 9]]
+
+
+@pytest.mark.parametrize("header", ["date,2001,2002,2003", "date,t1,t2,t3"])
+def test_names_like_times_beside_real_times_are_names(read, header):
+    assert read(header + "\n" + BODY.replace("\n", ",7\n")).columns == header.split(",")[1:]
+
+
 def test_flags_override_the_layout(read):
     content = "date~a~b\n" + CLEAN.replace(",", "~")
     assert_clean(read(content, sep="~", skip_rows=1))
@@ -153,6 +171,8 @@ def test_a_short_row_has_missing_cells(read):
         (CLEAN.replace("3.5", "3,5"), {}, "line 4 has 4 cells"),
         (CLEAN.replace("\n", ",\n").replace("3.5", "3,5"), {}, "line 4 has 5 cells"),
         (CLEAN.replace("\n", ",a\n").replace("30,a", '30,"a'), {}, "line 4 opens a quote"),
+        (CLEAN.replace("2024-02-03", "date,load,OT\n2024-02-03"), {}, "line 4 is a second header"),
+        ('{"date": "2024-01-01", "x": 1}\n', {}, "it is JSON"),
         ("", {}, "it is empty"),
         ("date,OT\n", {}, "no rows"),
         ("date,note\n2024-01-01,a\n2024-01-02,b\n", {}, "no column of numbers.*'note'"),

@@ -33,14 +33,14 @@ def test_stacked_series_are_found_in_any_order(read, column, labels, order):
     frame = panel(column, labels)
     table = read((frame.sort_values(order) if order else frame).to_csv(index=False))
     assert_series(table, column, list(map(str, labels)))
-    assert all(series.times.equals(DAYS) for series in table.series)
+    assert all(list(series.times) == list(DAYS) for series in table.series)
 
 
 @pytest.mark.parametrize("shift", ["5h", "12h", "20D", "29D", "100D"])
 def test_series_need_not_share_their_times(shift):
     table = read_table(panel("sensor", shifts=("0h", shift)))
     assert_series(table, "sensor", ["Oslo", "Rome"])
-    assert table.series[1].times.equals(DAYS + pd.Timedelta(shift))
+    assert list(table.series[1].times) == list(DAYS + pd.Timedelta(shift))
 
 
 def test_weeks_may_end_on_different_days():
@@ -61,7 +61,8 @@ def test_two_columns_may_name_a_series():
 
 def test_a_later_file_may_hold_one_series():
     frame = panel("store", [1, 2])
-    assert_series(read_table(frame[:30], hints=read_table(frame).conventions), "store", ["1"])
+    later = frame[:30].rename(columns={"store": "Store"})
+    assert_series(read_table(later, hints=read_table(frame).conventions), "Store", ["1"])
 
 
 def test_overlapping_exports_of_a_panel():
@@ -81,6 +82,23 @@ def test_a_changing_label_does_not_split_one_series():
     frame["weekday"] = frame["date"].dt.day_name()
     table = read_table(pd.concat([frame.drop([50, 51]), frame[7:8].assign(sky="hail", x=0)]))
     assert (table.id_column, table.columns) == (None, ["x", "weather_id"])
+
+
+def test_a_file_that_was_pasted_twice_is_one_series():
+    frame = panel(labels=["Oslo"]).assign(sky=["sun", "rain"] * 15)
+    assert_series(read_table(pd.concat([frame, frame])), None, [None])
+
+
+def test_the_name_of_the_time_zone_is_no_id():
+    times = pd.date_range("2024-11-02", periods=99, freq="h", tz="America/New_York")
+    frame = panel(labels=["Oslo"], times=times.tz_localize(None)).assign(tz_cd=times.strftime("%Z"))
+    assert_series(read_table(frame), None, [None])
+
+
+def test_a_measured_time_of_day_does_not_refine_the_date():
+    frame = panel()
+    frame.insert(3, "sunrise", [f"06:{minute:02}" for minute in range(60)])
+    assert list(read_table(frame).series[1].times) == list(DAYS)
 
 
 def test_series_without_dates():

@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 from decimal import Decimal
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import informer_fast
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import read_table
 from tests.forecast.reading.samples import CLEAN, DAYS, VALUES, assert_clean, assert_holds, noted
@@ -37,6 +37,7 @@ FRAMES = {
     "narrow": FRAME.astype({"OT": "float16", "load": "uint8"}),
     "categories": FRAME.astype("category"),
     "decimals": FRAME.assign(OT=FRAME["OT"].map(Decimal)),
+    "bytes beside": FRAME.assign(shape=b"\xff"),
     "lists beside": FRAME.assign(tags=[["a", "b"]] * 5),
 }
 
@@ -128,7 +129,12 @@ def test_the_description_and_the_hints_are_json(read):
 
 @pytest.mark.parametrize(("module", "heavy"), [("reader", "torch"), ("options", "pandas")])
 def test_reading_imports_nothing_heavier_than_it_needs(module, heavy):
-    code = (
-        f"import sys, informer_fast.forecast.reading.{module}; assert {heavy!r} not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[3])
+    # The top package is stood in for, as what it imports is not the reader's doing.
+    code = f"""
+import sys, types
+package = sys.modules["informer_fast"] = types.ModuleType("informer_fast")
+package.__path__ = {list(informer_fast.__path__)!r}
+import informer_fast.forecast.reading.{module}
+assert {heavy!r} not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

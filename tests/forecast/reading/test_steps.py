@@ -8,8 +8,10 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions, read_table
 from tests.forecast.reading.samples import assert_holds, frame_of, noted, stamped
 
+# Its name depends on the version of pandas.
+QUARTERS = pd.DatetimeIndex(["2021-04", "2021-07", "2021-10"], freq="infer").freqstr
 STEPS = ["250ms", "10s", "7min", "15min", "h", "6h", "D", "2D", "B", "W-SUN", "2W-WED", "4W-MON"]
-STEPS += ["MS", "ME", "BMS", "BME", "2MS", "QS-JAN", "QE-DEC", "YS-JAN", "YE-JUN"]
+STEPS += ["MS", "ME", "BMS", "BME", "2MS", QUARTERS, "QE-DEC", "YS-JAN", "YE-JUN"]
 
 
 def grid(step, count=40, start="2021-01-04"):
@@ -27,7 +29,7 @@ def test_the_step_is_found(step):
     table = read_table(frame_of(grid(step)))
     assert (table.step, table.notes) == (step, [])
     assert_holds(table, grid(step))
-    assert table.future_times(table.series[0], 2).equals(grid(step, 42)[40:])
+    assert list(table.future_times(table.series[0], 2)) == list(grid(step, 42)[40:])
 
 
 @pytest.mark.parametrize("step", STEPS)
@@ -68,7 +70,7 @@ def test_readings_at_any_hour_keep_their_day():
 def test_a_day_within_the_month_stands_for_its_month(day):
     months = grid("MS")
     table = read_table(frame_of(months + pd.Timedelta(days=day - 1)))
-    assert table.series[0].times.to_period("M").equals(months.to_period("M"))
+    assert list(table.series[0].times.to_period("M")) == list(months.to_period("M"))
     assert table.describe()["missing"] == {"x": 0}
 
 
@@ -154,7 +156,7 @@ def test_events_need_a_step():
         ("B", ["b"], ["d", "1d"]),
         ("W-MON", ["w", "7d", "W-MON"], ["m"]),
         ("MS", ["m", "1m", "MS"], ["3m", "d", "ME"]),
-        ("QS-JAN", ["m", "3m", "QS"], ["2m"]),
+        (QUARTERS, ["m", "3m", "QS"], ["2m"]),
     ],
 )
 def test_freq_is_checked(step, agree, contradict):
@@ -174,3 +176,10 @@ def test_an_earlier_step_settles_a_short_file_but_hides_no_other_step():
     assert read_table(frame_of(grid("B", 5)), hints=hints).step == "B"
     assert read_table(frame_of(grid("D")), hints=hints).step == "D"
     assert read_table(frame_of(grid("W-MON")), hints=hints).step == "W-MON"
+
+
+def test_an_earlier_step_settles_a_few_jittered_rows():
+    hints = read_table(frame_of(grid("5min"))).conventions
+    times = grid("5min", 4)
+    shaken = times + pd.to_timedelta([-30, -5, 12, 40], "s")
+    assert_holds(read_table(frame_of(shaken), hints=hints), times)

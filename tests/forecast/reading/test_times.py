@@ -36,8 +36,13 @@ def spelled(times, pattern, header="date"):
         (HOURS, "%a %b %d %H:%M:%S %Y"),
         (HOURS, "%H:%M %d/%m/%Y"),
         (HOURS, "%d.%m.%Y %H:%M - %d.%m.%Y %H:59"),
+        (HOURS, "%Y-%m-%d %H:00-%H:59"),
+        (HOURS[::6], "%Y-%m-%d %H:00-%H:30"),
+        (HOURS, "%d.%m.%Y %H.%M"),
+        (HOURS[13:24], "%Y-%m-%d 오후 %I:%M:%S"),
         (HOURS, "%Y-%m-%d %H:%M CET"),
         (DAYS, "%Y%m%d"),
+        (pd.bdate_range("2024-01-26", periods=7), "%Y%m%d"),
         (DAYS, "%Y/%m/%d"),
         (DAYS, "%d/%m/%y"),
         (DAYS, "%y-%m-%d"),
@@ -82,6 +87,7 @@ def test_more_spellings(read, cells, start, step):
     ("times", "header", "pattern"),
     [
         (HOURS, "Date,Time", "%d/%m/%Y,%H:%M:%S"),
+        (HOURS, "Date,Time", "%d/%m/%Y,%H.%M.%S"),
         (HOURS, "Time,Date", "%I:%M %p,%Y-%m-%d"),
         (HOURS, "Datum,von", "%d.%m.%Y,%H:%M"),
         (HOURS, "date,hour", "%Y-%m-%d,%H"),
@@ -92,6 +98,7 @@ def test_more_spellings(read, cells, start, step):
         (HOURS, "day,month,year,time", "%d,%m,%Y,%H:%M"),
         (MONTHS, "Jahr,Monat", "%Y,%B"),
         (pd.date_range("2020-11-30", periods=9, freq="W-MON"), "year,week", "%G,%V"),
+        (pd.date_range("2020-11-30", periods=9, freq="W-MON"), "week", "%G%V"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -133,6 +140,17 @@ def test_flags_say_how_to_read_the_times(read, header, pattern, options):
     table = read(content, **options)
     assert_holds(table, HOURS)
     assert_holds(read(content, table.conventions), HOURS)
+
+
+def test_a_spelling_of_its_own_beside_a_numbered_column(read):
+    content = spelled(HOURS, "%j %y %H%M", "when").replace(",x", ",0")
+    assert_holds(read(content, date_format="%j %y %H%M"), HOURS)
+
+
+def test_dates_in_the_first_column_outrank_years_in_another(read):
+    days = pd.date_range("2024-01-01", periods=5)
+    table = read(stamped([f"{day:%Y%m%d},{2000 + day.day}" for day in days], "when,year"))
+    assert (table.step, table.columns) == ("D", ["year", "x"])
 
 
 @pytest.mark.parametrize("pattern", ["%d/%m/%Y", "%m/%d/%Y"])
@@ -209,6 +227,13 @@ def test_dates_can_be_ignored(read):
         (stamped(["Jan 05", "Jan 06", "Jan 07"]), {}, "'Jan 05'.*--date_format"),
         (stamped(["1_17", "2_17", "3_17"], "a"), {}, "--date_format"),
         (stamped(["2023,2,28", "2023,2,29", "2023,3,1"], "year,month,day"), {}, "line 3: .*'29'"),
+        (stamped(["2024-01-01,2023-01-01", "2024-01-02,2023-01-02"], "date,date"), {}, "differ"),
+        (stamped([f"2020-01-0{d // 3},2024-01-0{d}" for d in range(3, 9)], "a,b"), {}, "differ"),
+        (
+            stamped([f"2024-01-01,{n}" for n in range(1, 49)], "a,b"),
+            {"time_col": ("a", "b")},
+            "'26'",
+        ),
         (CLEAN, {"date_format": "mixed"}, "--date_format must look like"),
         (CLEAN, {"date_format": "%Q"}, "--date_format '%Q' is not valid"),
         (CLEAN, {"date_format": "%d%d"}, "--date_format '%d%d' is not valid"),
