@@ -66,6 +66,10 @@ class Adapter(ABC):
         """The part of a result that the probe compares."""
         return result
 
+    def widened(self) -> "Adapter | None":
+        """A variant that takes more calls, to be used if it passes a probe of its own."""
+        return None
+
     def within(self, ancestors: tuple[nn.Module, ...]) -> "Adapter":
         """The adapter for a layer inside these modules, which are listed outermost first."""
         return self

@@ -58,4 +58,5 @@ def _is_additive(mask: Any) -> bool:
 
 
 def _readable(x: Tensor) -> bool:
-    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta)
+    recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not (recording or x.is_meta) and type(x) in (Tensor, torch.nn.Parameter)

@@ -32,6 +32,16 @@ class Mismatch(NamedTuple):
     reason: str
 
 
+class Untouchable:
+    """An argument for a layer that should ignore it. Even `isinstance` and `hasattr` raise."""
+
+    def __getattribute__(self, name: str) -> Any:
+        raise RuntimeError("the argument is used")
+
+    def __bool__(self) -> bool:
+        raise RuntimeError("the argument is used")
+
+
 def lengths(factor: int) -> tuple[int, int]:
     """Two lengths at which most queries go unselected, and wrong formulas for u show.
 
@@ -85,9 +95,10 @@ def _checks(layer: Layer, adapter: Adapter, trial: Trial) -> Iterator[str | None
 
 
 def _observe(adapter: Adapter, trial: Trial, forward: Callable[[Any], Any]) -> dict[str, Any]:
-    call = copy.deepcopy(trial.call)
+    usable = {name: x for name, x in trial.call.items() if type(x) is not Untouchable}
+    call = copy.deepcopy(usable)
     torch.default_generator.manual_seed(1)
-    result = forward(call)
+    result = forward(trial.call | call)
     if result is None:
         return {"result": None}
     next_draw = torch.rand(())

@@ -117,7 +117,8 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
     mismatches = []
     for adapter in adapters:
         if not (mismatch := find_mismatch(layer, adapter)):
-            return adapter
+            wider = adapter.widened()
+            return wider if wider and not find_mismatch(layer, wider) else adapter
         mismatches.append(mismatch)
     return f"the probe failed: {max(mismatches).reason}"
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from informer_fast import swap
-from tests.integrations.parity import randn, seeded
+from tests.integrations.parity import randn, seeded, swapped
 from tests.integrations.stand_ins import ProbAttention, published
 
 HEADS = [randn(2, 50, 3, 8, seed=seed) for seed in range(3)]
@@ -107,6 +107,28 @@ def test_a_faithful_copy_is_swapped_whatever_it_and_its_arguments_are_called(ker
     swap(layer)
     torch.testing.assert_close(seeded(layer, HEADS[0], c=HEADS[2], b=HEADS[1]), expected)
     assert len(kernel_calls) == 1
+
+
+@pytest.mark.parametrize(
+    "weight",
+    [
+        lambda mask: 1 if mask is None else mask,
+        lambda mask: 1 if mask is None else 2,
+        lambda mask: mask if isinstance(mask, torch.Tensor) else 1,
+        lambda mask: mask if torch.is_tensor(mask) else 1,
+        lambda mask: 2 if hasattr(mask, "shape") else 1,
+        lambda mask: 2 if mask else 1,
+    ],
+)
+def test_a_copy_that_uses_its_mask_keeps_the_calls_that_give_one(weight, kernel_calls):
+    def forward(self, q, k, v, mask):
+        return ProbAttention.forward(self, q, k, v * weight(mask), None)
+
+    layer = edited(forward=forward)(False, 2)
+    twin = swapped(layer)
+    for mask in (None, torch.tensor(3.0)):
+        torch.testing.assert_close(seeded(twin, *HEADS, mask), seeded(layer, *HEADS, mask))
+        assert len(kernel_calls) == 1
 
 
 def test_a_forward_that_another_tool_has_wrapped_is_left_alone():

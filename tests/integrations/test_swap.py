@@ -170,21 +170,20 @@ def test_a_swapped_model_compiles_and_exports():
 
 
 @pytest.mark.parametrize(
-    ("heads", "extras"),
-    [
-        (HEADS, {"attn_mask": torch.ones(1)}),
-        (HEADS, {"attn_mask": None, "tau": torch.ones(2, 1)}),
-        ([HEADS[0][:, :1], *HEADS[1:]], {"attn_mask": None}),
-        ([randn(2, 50, 1, 257)] * 3, {"attn_mask": None}),
-    ],
-    ids=["mask", "tau", "one query", "wide heads"],
+    "heads",
+    [[HEADS[0][:, :1], *HEADS[1:]], [randn(2, 50, 1, 257)] * 3],
+    ids=["one query", "wide heads"],
 )
-def test_calls_that_were_not_probed_run_the_hosts_forward(heads, extras, kernel_calls):
+def test_calls_beyond_the_operator_run_the_hosts_forward(heads, kernel_calls):
     layer = LibraryProbAttention(False, 2)
-    assert torch.equal(
-        seeded(swapped(layer), *heads, **extras)[0], seeded(layer, *heads, **extras)[0]
-    )
+    assert torch.equal(seeded(swapped(layer), *heads, None)[0], seeded(layer, *heads, None)[0])
     assert not kernel_calls
+
+
+def test_arguments_that_the_host_ignores_are_still_ignored(kernel_calls):
+    layer, call = LibraryProbAttention(False, 2), (*HEADS, torch.ones(50, 50), torch.ones(2, 1))
+    assert_close(seeded(swapped(layer), *call), seeded(layer, *call))
+    assert len(kernel_calls) == 1
 
 
 @pytest.mark.parametrize(

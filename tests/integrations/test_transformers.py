@@ -43,7 +43,7 @@ def decoder_layer():
 
 
 def cache_name(layer):
-    return "cache" if "cache" in layer._informer_fast.parameters else "past_key_values"
+    return layer._informer_fast.parameters[2]
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -125,7 +125,7 @@ def test_the_cache_is_filled_and_then_left_to_the_host(kernel_calls):
     def stored(each):
         cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         call = {"attention_mask": CAUSAL, cache_name(twin): cache}
-        out, _ = each(X, **call)
+        out = each(X, **call)[0]
         filled = cache.self_attention_cache.layers[0]
         result = out, filled.keys, filled.values
         with pytest.raises(ValueError, match="Attention mask should be of size"):
@@ -164,6 +164,23 @@ def test_skipping_products_changes_no_draw_in_training(sampling, dropout):
 def test_a_swapped_encoder_compiles_without_a_graph_break():
     layer = swapped(informer(), sampling="shared").model.encoder.layers[0].self_attn
     assert_close(torch.compile(layer, fullgraph=True, backend="eager")(X), layer(X))
+
+
+def test_a_layer_that_returns_its_keys_and_values_as_older_versions_do(kernel_calls):
+    layer = decoder_layer()
+
+    class Older(type(layer)):
+        def forward(self, hidden_states, past_key_value=None, attention_mask=None):
+            pair = [self._shape(x(hidden_states), -1, 2) for x in (self.k_proj, self.v_proj)]
+            out = super().forward(hidden_states, attention_mask=attention_mask)[0]
+            return out, None, past_key_value or tuple(pair)
+
+    layer.__class__ = Older
+    vars(layer).pop("layer_idx", None)
+    twin = swapped(layer)
+    for past in (None, (X, X)):
+        assert_close(seeded(twin, X, past, CAUSAL), seeded(layer, X, past, CAUSAL))
+    assert len(kernel_calls) == 1
 
 
 def test_an_edited_layer_and_exact_attention_are_left_alone():

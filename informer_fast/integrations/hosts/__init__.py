@@ -3,6 +3,14 @@
 from informer_fast.integrations.hosts.full_attention import FullAttentionLayer
 from informer_fast.integrations.hosts.multihead import Multihead
 from informer_fast.integrations.hosts.prob_attention import Published, PyPOTS, TimeSeriesLibrary
-from informer_fast.integrations.hosts.transformers_informer import Transformers
+from informer_fast.integrations.hosts.transformers_informer import OlderTransformers, Transformers
 
-ADAPTERS = (Published, TimeSeriesLibrary, PyPOTS, Transformers, Multihead, FullAttentionLayer)
+ADAPTERS = (
+    Published,
+    TimeSeriesLibrary,
+    PyPOTS,
+    Transformers,
+    OlderTransformers,
+    Multihead,
+    FullAttentionLayer,
+)

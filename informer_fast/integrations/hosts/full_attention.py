@@ -89,7 +89,7 @@ class _Inner(FullAttentionLayer):
         if call.get(mask) is not _Mask.SELF_ATTENTION:
             return None
         call = {**call, mask: None}
-        qkv = heads_first(call, self.parameters)
+        qkv = heads_first(call, self.parameters[:3])
         if qkv is None or layer.mask_flag:
             return run_host(layer, call)
         q, k, v = qkv

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -28,13 +29,17 @@ def named_probsparse(layer: Layer) -> bool:
 
 
 def heads_first(call: Call, parameters: tuple[str, ...]) -> list[Tensor] | None:
-    """q, k and v as `[B,H,L,D]`, if the call gives nothing else and the kernels can take them."""
+    """q, k and v as `[B,H,L,D]`, if the call gives only `parameters` and the kernels take them."""
     qkv: list[Any] = [call.get(name) for name in parameters[:3]]
     fit = all(isinstance(x, Tensor) and x.dim() == 4 and x.shape[3] <= MAX_HEAD_SIZE for x in qkv)
-    return [x.transpose(1, 2) for x in qkv] if fit and gives_only(call, parameters[:3]) else None
+    return [x.transpose(1, 2) for x in qkv] if fit and gives_only(call, parameters) else None
 
 
+@dataclass(frozen=True)
 class Published(Adapter):
+    # The hosts ignore their mask, `tau` and `delta`, but copies are often edited to use them.
+    ignores_extras: bool = False
+
     kind = "ProbAttention of the published code"
 
     @staticmethod
@@ -44,8 +49,11 @@ class Published(Adapter):
     def objection(self, layer: Layer) -> str | None:
         return own_tensors(layer)
 
+    def widened(self) -> Adapter:
+        return replace(self, ignores_extras=True)
+
     def run(self, layer: Layer, call: Call) -> Any:
-        qkv = heads_first(call, self.parameters)
+        qkv = heads_first(call, self.parameters if self.ignores_extras else self.parameters[:3])
         # The hosts select no query out of one, where the operator would select it.
         if qkv is None or qkv[0].shape[2] < 2:
             return None
@@ -73,6 +81,11 @@ class Published(Adapter):
             return self.call_with(*(probe.rows(*shape, size=size) for shape in shapes))
 
         short, long = probe.lengths(twin.factor)
+        if self.ignores_extras:
+            extras = dict.fromkeys(self.parameters[3:], probe.Untouchable())
+            for training in (False, True):
+                yield Trial("with extra arguments", call(short, short) | extras, training)
+            return
         yield Trial(f"at length {short}", call(short, short))
         yield Trial("in training mode", call(short, short), training=True)
         yield Trial(f"at length {long}, on large inputs", call(long, long, size=6))

@@ -69,7 +69,7 @@ class Transformers(Adapter):
         )
         projections = [getattr(layer, name) for name in _PROJECTIONS]
         if _has_compact_rows(x, projections, options):
-            return self._attend_compactly(layer, x, projections, options), None
+            return self.result(call, self._attend_compactly(layer, x, projections, options), None)
         q, k, v = (
             fusion.linear(x, each).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
             for each in projections[:3]
@@ -78,7 +78,11 @@ class Transformers(Adapter):
             position = {"cache_position": call.get("cache_position")}
             k, v = cache.update(k, v, layer.layer_idx, position)
         out = probsparse_attention(q, k, v, **options._asdict(), **self.sample(layer, x, (length,)))
-        return fusion.linear(out.transpose(1, 2).flatten(2), layer.out_proj), None
+        rows = fusion.linear(out.transpose(1, 2).flatten(2), layer.out_proj)
+        return self.result(call, rows, (k, v) if layer.is_decoder else None)
+
+    def result(self, call: Call, out: Tensor, keys_and_values: Any) -> tuple[Any, ...]:
+        return out, None
 
     def _attend_compactly(
         self, layer: Layer, x: Tensor, projections: list[nn.Linear], options: Options
@@ -101,7 +105,9 @@ class Transformers(Adapter):
         mask = call.get("attention_mask")
         if not layer.is_decoder:
             return mask is None and cache is None
-        if cache is not None and cache.get_seq_length(layer.layer_idx) > 0:
+        if isinstance(cache, tuple) or (
+            cache is not None and cache.get_seq_length(layer.layer_idx)
+        ):
             return False
         # Without a mask a decoder layer's selected rows see later keys, and ours never do.
         return x.shape[1] == 1 if mask is None else is_causal(mask, *x.shape[:2])
@@ -130,8 +136,17 @@ class Transformers(Adapter):
         yield Trial("with dropout", call(short), training=True, dropout_p=1.0)
         yield Trial(f"at length {long}, on large inputs", call(long, size=6))
         if twin.is_decoder:
-            caches = {name: _EmptyCache() for name in _CACHE_NAMES if name in self.parameters}
+            names = self.parameters if hasattr(twin, "layer_idx") else ()
+            caches = {name: _EmptyCache() for name in _CACHE_NAMES if name in names}
             yield Trial("with a cache", call(7) | caches)
+
+
+class OlderTransformers(Transformers):
+    """Up to 4.53 the layer also returns its cache, which up to 4.52 is a pair of tensors."""
+
+    def result(self, call: Call, out: Tensor, keys_and_values: Any) -> tuple[Any, ...]:
+        is_object = "cache_position" in self.parameters
+        return out, None, call.get("past_key_value") if is_object else keys_and_values
 
 
 def _has_compact_rows(x: Tensor, projections: list[nn.Linear], options: Options) -> bool:

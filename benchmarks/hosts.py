@@ -1,0 +1,132 @@
+"""Time and peak memory of each host's attention layer and whole model, before and after `swap`.
+
+A step is a forward and a backward pass in training mode, on the CPU in float32. `torch` stands for
+its exact attention under `sparsify=True`.
+"""
+
+import argparse
+import copy
+import ctypes
+import statistics
+from dataclasses import replace
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from benchmarks import memory, timing
+from benchmarks.cases import Case, standard_case
+from benchmarks.contenders import Step
+from benchmarks.hosts_models import BUILDERS, Subject
+from benchmarks.isolation import in_fresh_process
+from benchmarks.report import Key, Report, Row, describe_machine, judged, number
+from informer_fast import swap
+
+LENGTHS = (96, 720, 2048)
+PARTS = ("layer", "dropout", "masked", "model")
+ROUNDS = 5
+_M_MMAP_THRESHOLD = -3
+
+
+def target(host: str, case: Case, form: str) -> float:
+    """The least speed-up that is acceptable."""
+    if host in ("neuralforecast", "pypots") and case.variant != "model":
+        return 12
+    longest = (host, case.length, form) == ("transformers", 2048, "shared")
+    return 3 if longest and case.variant in ("layer", "dropout") else 1
+
+
+def make_steps(host: str, case: Case, backward: bool) -> dict[str, Step]:
+    subject = BUILDERS[host][case.variant](case.batch, case.length)
+    modules = {"host": subject.module}
+    for sampling in ("shared",) if host == "torch" else ("published", "shared"):
+        modules[sampling] = copy.deepcopy(subject.module)
+        swap(modules[sampling], sampling=sampling, sparsify=host == "torch")
+    return {form: _step(subject._replace(module=x), backward) for form, x in modules.items()}
+
+
+def _step(subject: Subject, backward: bool) -> Step:
+    module, call, inputs = subject
+    module.train(backward)
+    if not backward:
+        return torch.no_grad()(lambda: (call(module),))
+    leaves = [*inputs, *(x for x in module.parameters() if x.requires_grad)]
+    grad_out: list[torch.Tensor] = []
+
+    def step() -> tuple[torch.Tensor, ...]:
+        out = call(module)
+        if not grad_out:
+            grad_out.append(torch.randn_like(out))
+        return out, *torch.autograd.grad(out, leaves, grad_out, allow_unused=True)
+
+    return step
+
+
+def time_steps(report: Report, host: str, case: Case, backward: bool, rounds: int) -> None:
+    """Every round samples each form once, so that drift falls on all alike."""
+    samplers = {form: timing.eager([x]) for form, x in make_steps(host, case, backward).items()}
+    samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
+    for form, times in zip(samplers, zip(*samples, strict=True), strict=True):
+        report.add(Key("eager", case, backward, host, form), statistics.median(times))
+
+
+def peaks(host: str, cases: list[Case], backward: bool) -> dict[Key, int]:
+    """Runs in a process of its own, where glibc hands large blocks back once they are freed."""
+    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
+    found = {}
+    for case in cases:
+        for step in make_steps(host, replace(case, batch=2, length=32), backward).values():
+            step()  # starts the threads, and loads what is loaded on first use
+        for form, step in make_steps(host, case, backward).items():
+            found[Key("peak", case, backward, host, form)] = memory.resident_peak(step)
+    return found
+
+
+def row(report: Report, host: str, case: Case, backward: bool) -> Row:
+    times, sizes = (report.forms(metric, case, backward, host) for metric in ("eager", "peak"))
+    cells = {"part": case.variant, "B, L": f"{case.batch}, {case.length}"}
+    for form, seconds in times.items():
+        cells[f"{form}, ms"] = number(seconds * 1e3)
+        if form != "host":
+            speed_up = times["host"] / seconds
+            cells[f"{form}, speed-up"] = judged(speed_up, "x", target(host, case, form), False)
+    return cells | {f"{form}, MB": number(size / 1e6) for form, size in sizes.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.hosts", description=__doc__)
+    installed = [host for host in BUILDERS if find_spec(host)]
+    parser.add_argument("--hosts", nargs="+", choices=installed, default=installed)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--lengths", nargs="+", type=int, default=LENGTHS, metavar="L")
+    parser.add_argument("--only", choices=("time", "memory"))
+    parser.add_argument("--inference", action="store_true", help="forward alone, in eval mode")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="default: results")
+    args = parser.parse_args()
+    if min(args.lengths) < 3 or args.rounds < 1:
+        parser.error("a length must be at least 3, and --rounds at least 1")
+    versions = {host: version(host) for host in args.hosts}
+    report = Report(args.out / "hosts.json", describe_machine("cpu") | versions)
+    backward = not args.inference
+    for host in args.hosts:
+        cases = [
+            replace(standard_case("cpu", length), variant=part)
+            for part in args.parts
+            for length in args.lengths
+            if part in BUILDERS[host]
+        ]
+        if not cases:
+            continue
+        if args.only != "memory":
+            for case in cases:
+                time_steps(report, host, case, backward, args.rounds)
+        if args.only != "time":
+            for key, size in in_fresh_process(peaks, host, cases, backward).items():
+                report.add(key, size)
+        report.table(f"{host} {versions[host]}", [row(report, host, x, backward) for x in cases])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""The hosts' benchmark compares like with like."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from benchmarks import hosts, hosts_models
+from benchmarks.cases import standard_case
+from tests.integrations.parity import needs, seeded
+
+CASES = [
+    pytest.param(host, part, marks=needs(host))
+    for host, parts in hosts_models.BUILDERS.items()
+    for part in parts
+]
+
+
+@pytest.mark.parametrize(("host", "part"), CASES)
+def test_only_the_swapped_forms_run_the_kernels(host, part, kernel_calls, monkeypatch):
+    monkeypatch.setattr(hosts_models, "WIDTH", 32)
+    case = replace(standard_case("cpu", 40), batch=2, variant=part)
+    shapes = []
+    for form, step in hosts.make_steps(host, case, backward=True).items():
+        kernel_calls.clear()
+        shapes.append([x.shape for x in seeded(step) if isinstance(x, torch.Tensor)])
+        assert bool(kernel_calls) == (form != "host")
+    assert all(each == shapes[0] for each in shapes)
