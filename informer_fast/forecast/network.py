@@ -1,85 +1,172 @@
-"""The network that some settings describe, and the device and kernel that will run it."""
+"""An Informer made into a forecaster of windows, with the options that every model shares."""
 
-from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
-from informer_fast.forecast.baselines import Forecaster
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.windows import Windows
-from informer_fast.kernels import dispatch
-from informer_fast.kernels.arguments import Options
-from informer_fast.kernels.problem import UnsupportedError
 from informer_fast.model import Informer, InformerStack
 
-
-def choose_device(use_gpu: bool = True, gpu: int | None = None) -> torch.device:
-    """GPU number `gpu`, or the first; the CPU if there is none or none is wanted."""
-    count = torch.cuda.device_count() if use_gpu and torch.cuda.is_available() else 0
-    if gpu and not 0 <= gpu < count:
-        raise UserError(f"--gpu {gpu} was asked for, but {count} GPUs are in use, numbered from 0")
-    return torch.device("cuda", gpu or 0) if count else torch.device("cpu")
+Inputs = tuple[Tensor, Tensor, Tensor, Tensor]  # of `Informer.forward`
 
 
-def build_network(settings: Settings, n_columns: int, n_targets: int, freq: str) -> Informer:
+class Network(nn.Module):
+    """A forecast is `[B,pred_len,targets,outputs]`: the point forecast, then any quantiles.
+
+    It is `base + trust * correction`. A published network has no base and full trust.
+    """
+
+    trust: Tensor  # [targets, outputs]
+
+    def __init__(
+        self, settings: Settings, n_targets: int, enc_in: int, dec_in: int, **embedding: str
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.outputs = (n_targets, 1 + len(settings.quantiles))
+        self.informer = _build_informer(
+            settings, enc_in, dec_in, n_targets * self.outputs[1], **embedding
+        )
+        self.head = [self.informer.projection]  # in a list, so that it is registered only once
+        if settings.gated_decoder:
+            gated: Any = nn.Sequential(Gate(settings.d_model), self.informer.projection)
+            self.informer.projection = gated
+        bias = torch.zeros(settings.pred_len, *self.outputs)
+        self.step_bias = nn.Parameter(bias) if settings.step_bias else None
+        self.frozen: list[nn.Module] = []
+
+    def informer_inputs(self, history: Tensor, marks: Tensor) -> Inputs:
+        """From what `Windows.inputs` gives."""
+        raise NotImplementedError
+
+    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
+        """The base and the correction, in float32."""
+        raise NotImplementedError
+
+    def combine(self, base: Tensor, correction: Tensor) -> Tensor:
+        """Sorting keeps quantiles from crossing, and never makes their loss worse."""
+        forecast = base + self.trust * correction
+        return torch.cat([forecast[..., :1], forecast[..., 1:].sort(-1).values], dim=-1)
+
+    @torch.no_grad()
+    def forecast(self, windows: Windows, origins: Tensor) -> Tensor:
+        if self.training:
+            self.eval()
+        return self.combine(*self(*windows.inputs(origins)))
+
+    @torch.no_grad()
+    def encoder_maps(self, windows: Windows, origin: Tensor) -> dict[tuple[int, int], Tensor]:
+        """`[H,L,L]` for each encoder and layer, on one window."""
+        self.eval().informer.output_attention = True
+        try:
+            _, maps = self.informer(*self.informer_inputs(*windows.inputs(origin.view(1))))
+        finally:
+            self.informer.output_attention = False
+        encoders = enumerate(maps if isinstance(maps[0], list) else [maps])
+        return {(i, j): one[0].cpu() for i, layers in encoders for j, one in enumerate(layers)}
+
+    def freeze(self, layers: int) -> None:
+        """Fixes each encoder's first layers, their distilling, and the embedding below them."""
+        if layers > (deepest := max(self.settings.encoder_depths)):
+            raise UserError(f"--freeze is {layers}, but the run has {deepest} encoder layers")
+        stack: Any = self.informer.encoder
+        self.frozen = [self.informer.enc_embedding] if layers else []
+        for encoder in getattr(stack, "encoders", [stack]):
+            self.frozen += [*encoder.attn_layers[:layers], *encoder.conv_layers[:layers]]
+        for module in self.frozen:
+            module.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "Network":
+        super().train(mode)
+        for module in self.frozen:
+            module.eval()  # or its batch statistics would move
+        return self
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the state, with the Informer's entries named as it names them."""
+        return {
+            name.removeprefix("informer."): tensor.to("cpu", copy=True).contiguous()
+            for name, tensor in self.state_dict().items()
+        }
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        names = {name.removeprefix("informer."): name for name in self.state_dict()}
+        self.load_state_dict({names.get(name, name): value for name, value in weights.items()})
+
+    def _run_informer(self, inputs: Inputs) -> Tensor:
+        # A CUDA graph cannot hold autocast's cache of weights.
+        precision = {"enabled": self.settings.use_amp, "cache_enabled": False}
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, **precision):
+            output = self.informer(*inputs).float().unflatten(2, self.outputs)
+        return output if self.step_bias is None else output + self.step_bias
+
+    def _patched(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
+        """Each `patch_len` rows side by side, with the last one's marks. The oldest may be lost."""
+        seq_len, patch_len = self.settings.seq_len, self.settings.patch_len
+        first = seq_len % patch_len
+        patches = history[:, first:].unflatten(1, (-1, patch_len)).flatten(2)
+        return patches, marks[:, first + patch_len - 1 : seq_len : patch_len]
+
+
+class PublishedNetwork(Network):
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        width, embedding = len(schema.columns), {"embed": settings.embed, "freq": schema.freq}
+        super().__init__(
+            settings, len(schema.targets), width * settings.patch_len, width, **embedding
+        )
+        self.register_buffer("trust", torch.ones(self.outputs), persistent=False)
+
+    def informer_inputs(self, history: Tensor, marks: Tensor) -> Inputs:
+        first = self.settings.seq_len - self.settings.label_len
+        padding = (0, 0, 0, self.settings.pred_len)
+        x_dec = F.pad(history[:, first:], padding, value=self.settings.padding)
+        return (*self._patched(history, marks), x_dec, marks[:, first:])
+
+    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
+        output = self._run_informer(self.informer_inputs(history, marks))
+        return torch.zeros_like(output), output
+
+
+class Gate(nn.Linear):
+    """Scales each feature by a factor from 0 to 1 that the whole row decides."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * super().forward(x).sigmoid()
+
+
+def _build_informer(
+    settings: Settings, enc_in: int, dec_in: int, c_out: int, **embedding: str
+) -> Informer:
+    _check_history_length(settings)
     stacked = settings.model == "informerstack"
-    _check_history_length(settings, settings.s_layers if stacked else (settings.e_layers,))
-    shared = ["factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn", "embed"]
+    shared = ["factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn"]
     shared += ["activation", "distil", "mix", "sampling", "backend"]
     try:
         return (InformerStack if stacked else Informer)(
-            *(n_columns, n_columns, n_targets),
-            *(settings.seq_len, settings.label_len, settings.pred_len),
+            *(enc_in, dec_in, c_out, settings.seq_len, settings.label_len, settings.pred_len),
             e_layers=settings.s_layers if stacked else settings.e_layers,
-            freq=freq,
-            **{name: getattr(settings, name) for name in shared},
+            **{name: getattr(settings, name) for name in shared} | embedding,
         )
     except ValueError as error:
         raise UserError(str(error)) from None
 
 
-def _check_history_length(settings: Settings, depths: tuple[int, ...]) -> None:
+def _check_history_length(settings: Settings) -> None:
     """Each encoder needs a row, and with a batch of one BatchNorm needs two at each distilling."""
-    for i, depth in enumerate(depths):
-        rows = settings.seq_len >> i
+    for i, depth in enumerate(settings.encoder_depths):
+        rows = settings.seq_len // settings.patch_len >> i
         normalises_alone = settings.distil and depth > 1 and settings.batch_size == 1
         if rows < 1 or (normalises_alone and (rows - 1) >> (depth - 2) < 1):
             raise UserError(
-                f"--seq_len {settings.seq_len} is too short for encoders of depth {list(depths)}, "
-                "since each further layer and encoder reads half as many rows"
+                f"--seq_len {settings.seq_len} is too short for encoders of depth "
+                f"{list(settings.encoder_depths)}, since each further layer and encoder reads half "
+                "as many rows"
             )
-
-
-def describe_compute(settings: Settings, device: torch.device) -> str:
-    """Says what will run attention, having checked that it can."""
-    dtype = torch.bfloat16 if settings.use_amp else torch.float32
-    if device.type == "cuda":
-        where = torch.cuda.get_device_name(device)
-        if settings.use_amp and not torch.cuda.is_bf16_supported(including_emulation=False):
-            raise UserError(f"--use_amp needs bfloat16, which the {where} lacks")
-    else:
-        where = f"threads: {torch.get_num_threads()}"
-    kernel = "exact attention by torch"
-    if settings.attn == "prob":
-        shape = (1, settings.n_heads, settings.seq_len, settings.d_model // settings.n_heads)
-        q = torch.empty((), dtype=dtype, device=device).expand(shape)
-        options = Options(factor=settings.factor, backend=settings.backend)
-        per_query = (settings.seq_len, 1) if settings.sampling == "published" else None
-        try:
-            kernel = f"ProbSparse backend: {dispatch.prepare(q, q, q, per_query, options).backend}"
-        except UnsupportedError as error:
-            raise UserError(str(error)) from None
-    return f"{kernel}; {str(dtype).removeprefix('torch.')} on {device} ({where})"
-
-
-def run_network(model: Informer, windows: Windows, origins: Tensor) -> Tensor:
-    """The scaled float32 forecast, computed in mixed precision if the settings ask for it."""
-    with torch.autocast(windows.device.type, torch.bfloat16, enabled=windows.settings.use_amp):
-        return model(*windows.model_inputs(origins)).float()
-
-
-def network_forecaster(model: Informer, windows: Windows) -> Forecaster:
-    """Puts the model in evaluation mode."""
-    return torch.no_grad()(partial(run_network, model.eval(), windows))

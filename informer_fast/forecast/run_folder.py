@@ -1,40 +1,50 @@
-"""Writes a run folder whole or not at all, and never over anything that was not offered."""
+"""Makes a run folder appear whole or not at all, and never over anything that was not offered.
+
+Until then everything is in `RUN.unfinished`, from which a killed run resumes.
+"""
 
 import json
 import os
 import re
 import shutil
-import tempfile
-from dataclasses import asdict
-from importlib.metadata import PackageNotFoundError, version
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
-import torch
+from filelock import FileLock, Timeout
+from torch import Tensor
 
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.experiment import Run
-from informer_fast.forecast.scores import published_metrics
+from informer_fast.forecast.record import json_bytes
 from informer_fast.forecast.settings import Settings
 
-FORMAT_VERSION = 1
-_FILES = {
-    *("run.json", "metrics.json", "model.safetensors", "checkpoint.pth", "attention.npz"),
-    *("pred.npy", "true.npy", "metrics.npy", "real_prediction.npy"),
-}
+_RUN_ENTRY = re.compile(
+    r"(run|metrics|repeats)\.json|(model|linear)\.safetensors|checkpoint\.pth|attention\.npz"
+    r"|(pred|true|metrics|real_prediction)\.npy|forecast\.csv|report\.html"
+    r"|repeat_\d+(\.unfinished)?|\.partial-\w+"
+)
+_UNFINISHED_ENTRY = re.compile(r"request\.json|state\.safetensors|lock|new|old|\.partial-\w+")
 
 
-def default_folder(parent: Path, file: Path, settings: Settings) -> Path:
-    """A new name under `parent`, after the main settings."""
+def default_folder(parent: Path, stem: str, settings: Settings, latest: bool) -> Path:
+    """A new name under `parent`, after the main settings; or the `latest` such name in use."""
     name = (
-        f"{settings.model}_{file.stem[:40]}_ft{settings.features}_sl{settings.seq_len}"
+        f"{settings.model}_{stem[:40]}_ft{settings.features}_sl{settings.seq_len}"
         f"_ll{settings.label_len}_pl{settings.pred_len}_{settings.des[:20]}"
     )
-    candidates = (parent / re.sub(r"[^\w.-]", "-", f"{name}_{i}") for i in count())
-    return next(folder for folder in candidates if not os.path.lexists(folder))
+
+    def numbered(number: int) -> Path:
+        return parent / re.sub(r"[^\w.-]", "-", f"{name}_{number}")
+
+    def is_taken(folder: Path) -> bool:
+        return os.path.lexists(folder) or os.path.lexists(Unfinished(folder).path)
+
+    first_free = next(number for number in count() if not is_taken(numbered(number)))
+    return numbered(max(first_free - latest, 0))
 
 
 def repeat_folder(folder: Path, repeat: int) -> Path:
@@ -54,88 +64,120 @@ def check_destination(folder: Path, overwrite: bool) -> None:
             raise UserError(f"--out {folder} is not empty and is not a run; name a new folder")
         if not overwrite:
             raise UserError(f"{folder} already holds a run; name a new folder or pass --overwrite")
-        if foreign := _foreign_entries(resolved):
-            raise UserError(f"--overwrite would delete {foreign[0]}, which is no part of the run")
+        if foreign := next(_foreign_entries(resolved), None):
+            raise UserError(f"--overwrite would delete {foreign}, which is no part of the run")
     nearest = next(parent for parent in resolved.parents if parent.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise UserError(f"--out {folder} cannot be created: {nearest} is not a writable folder")
 
 
-def _foreign_entries(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if not (re.fullmatch(r"repeat_\d+", path.name) if path.is_dir() else path.name in _FILES)
-    ]
+def _foreign_entries(folder: Path) -> Iterator[Path]:
+    expected = _UNFINISHED_ENTRY if folder.suffix == ".unfinished" else _RUN_ENTRY
+    for path in sorted(folder.iterdir()):
+        if not expected.fullmatch(path.name):
+            yield path
+        elif path.is_dir():
+            yield from _foreign_entries(path)
 
 
-def save_run(run: Run, folder: Path, overwrite: bool = False) -> None:
-    folder = folder.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the destination, so that moving it there is one atomic rename.
-    staging = Path(tempfile.mkdtemp(prefix=".unfinished-run-", dir=folder.parent))
-    new, old = staging / "new", staging / "old"
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
-        new.mkdir()
-        _write_files(run, new)
-    except BaseException:
-        shutil.rmtree(staging)
-        raise
+        partial.write_bytes(content)
+        _flush(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def finished_request(folder: Path) -> dict[str, Any] | None:
+    return (_read_json(folder / "run.json") or {}).get("request")
+
+
+def _read_json(path: Path) -> Any:
     try:
-        check_destination(folder, overwrite)  # it may have changed during training
-        if folder.exists():
-            folder.rename(old)
-        new.rename(folder)
-    except (UserError, OSError) as error:
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-        raise UserError(f"{error}. The finished run was kept in {new}") from None
-    shutil.rmtree(staging)
+        return json.loads(path.read_bytes()) if path.is_file() else None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}") from None
 
 
-def _write_files(run: Run, folder: Path) -> None:
-    _write_json(folder / "run.json", _describe(run))
-    _write_json(folder / "metrics.json", run.metrics)
-    weights = safetensors.torch.save(_on_cpu(run.model.state_dict()))
-    (folder / "model.safetensors").write_bytes(weights)
-    with (folder / "checkpoint.pth").open("wb") as file:
-        torch.save(_on_cpu(run.model.published_state_dict()), file)
+class Unfinished:
+    """Beside its run, so that moving the results there is one atomic rename."""
 
-    arrays = {"pred": run.forecast, "true": run.truth}
-    if run.beyond is not None:
-        arrays["real_prediction"] = run.beyond
-    if run.settings.inverse:
-        arrays = {name: run.scaler.unscale(scaled) for name, scaled in arrays.items()}
-    arrays["metrics"] = published_metrics(arrays["pred"], arrays["true"])
-    for name, array in arrays.items():
-        np.save(folder / f"{name}.npy", array)
-    if run.maps is not None:
-        np.savez_compressed(folder / "attention.npz", **run.maps)  # type: ignore[arg-type]
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.path = Path(f"{folder.resolve()}.unfinished")
+        self._state = self.path / "state.safetensors"
+        self._new, self._old = self.path / "new", self.path / "old"
 
-    for path in folder.iterdir():
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
+    def request(self) -> dict[str, Any] | None:
+        return _read_json(self.path / "request.json")
 
+    def has_state(self) -> bool:
+        return self._state.is_file()
 
-def _describe(run: Run) -> dict[str, Any]:
-    try:
-        own_version = version("informer_fast")
-    except PackageNotFoundError:  # run from a checkout
-        own_version = None
-    return {
-        "format_version": FORMAT_VERSION,
-        "versions": {"informer_fast": own_version, "torch": torch.__version__},
-        "compute": run.compute,
-        "settings": asdict(run.settings),
-        "schema": run.table.schema() | {"freq": run.freq},
-        "split": run.split._asdict(),
-        "scaler": {name: values.tolist() for name, values in asdict(run.scaler).items()},
-    }
+    @contextmanager
+    def claimed(self) -> Iterator["Unfinished"]:
+        """Keeps other processes out. The folder outlives this only if there is much to resume."""
+        if self.path.exists() and (not self.path.is_dir() or any(_foreign_entries(self.path))):
+            raise UserError(f"{self.path} is in the way, and is no unfinished run; move it")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / "lock").acquire(blocking=False)
+        except Timeout:
+            raise UserError(f"another process is training into {self.folder}") from None
+        try:
+            with lock:
+                self._restore_old()
+                yield self
+        finally:
+            if not self.has_state():
+                shutil.rmtree(self.path)
 
+    def begin(self, request: dict[str, Any]) -> None:
+        self.forget()
+        write_atomically(self.path / "request.json", json_bytes(request))
 
-def _on_cpu(state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    return {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    def forget(self) -> None:
+        self._state.unlink(missing_ok=True)
 
+    def save_state(self, state: dict[str, Tensor]) -> None:
+        write_atomically(self._state, safetensors.torch.save(state))
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    def load_state(self) -> dict[str, Tensor] | None:
+        try:
+            return safetensors.torch.load(self._state.read_bytes()) if self.has_state() else None
+        except safetensors.SafetensorError as error:
+            raise UserError(
+                f"{self._state} is damaged ({error}); delete it to start anew"
+            ) from None
+
+    @contextmanager
+    def results(self, overwrite: bool) -> Iterator[Path]:
+        """An empty folder, which becomes the run once it has been filled."""
+        shutil.rmtree(self._new, ignore_errors=True)
+        self._new.mkdir()
+        yield self._new
+        for path in self._new.iterdir():
+            _flush(path)
+        destination = self.folder.resolve()
+        try:
+            check_destination(self.folder, overwrite)  # it may have changed during training
+            shutil.rmtree(self._old, ignore_errors=True)
+            if destination.exists():
+                destination.rename(self._old)
+            self._new.rename(destination)
+        except (UserError, OSError) as error:
+            self._restore_old()
+            raise UserError(f"{error}. The finished run was kept in {self._new}") from None
+        self.forget()
+
+    def _restore_old(self) -> None:
+        """Undoes a replacement that stopped between its two renames."""
+        if self._old.exists() and self._new.exists() and not self.folder.exists():
+            self._old.rename(self.folder.resolve())

@@ -1,58 +1,105 @@
-"""Errors of a forecast over every window of a part, and how they are shown."""
+"""Errors over every window of a part, one batch at a time, and how they are shown."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from informer_fast.forecast.baselines import Forecaster
-from informer_fast.forecast.windows import Scaler, Windows
+from informer_fast.forecast.windows import Windows
 
 Scores = dict[str, float]
 
 
-def forecast_all(forecaster: Forecaster, windows: Windows, part: range) -> np.ndarray:
-    """Scaled, float32 `[windows, pred_len, targets]`."""
-    settings = windows.settings
-    result = torch.empty(len(part), settings.pred_len, windows.targets.shape[1])
-    batches = windows.batches(part, settings.batch_size)
-    for rows, origins in zip(result.split(settings.batch_size), batches, strict=True):
-        rows.copy_(forecaster(origins))
-    return result.numpy()
+class Tally:
+    """The errors of several forecasters on the same windows. Missing targets do not count."""
+
+    def __init__(self, windows: Windows) -> None:
+        self._windows = windows
+        self._levels = windows.values.new_tensor(windows.settings.quantiles)
+        self._sums: dict[str, Any] = {}  # float64 [statistics, pred_len, targets]
+        self._count: Any = 0
+        self._quantile_sums: Any = 0
+
+    def add(self, origins: Tensor, forecasts: Mapping[str, Tensor], quantiles: Tensor) -> None:
+        """`forecasts` are `[B,pred_len,targets]`; the model's `quantiles` have one more axis."""
+        truth, observed = self._windows.truth(origins)
+        mean, deviation = self._windows.units(origins)
+        self._count = self._count + observed.sum(0)
+        zero = -mean / deviation  # the file's 0, scaled
+        truth_size = (truth - zero).abs_()
+        for name, forecast in forecasts.items():
+            error = (forecast.double() - truth).abs_().mul_(observed)
+            in_units = error * deviation
+            # Where both are 0 there is no error, which rounding in scaled units must not undo.
+            share = error / (forecast - zero).abs_().add_(truth_size).clamp_(min=1e-5)
+            sums = [x.sum(0) for x in (in_units.square(), in_units, share, error.square(), error)]
+            self._sums[name] = self._sums.get(name, 0) + torch.stack(sums)
+        if len(self._levels):
+            excess = (truth[..., None] - quantiles)[observed].double()
+            pinball = torch.maximum(self._levels * excess, (self._levels - 1) * excess)
+            sums = [(excess <= 0).sum(0), (excess < 0).sum(0), pinball.sum(0)]
+            self._quantile_sums = self._quantile_sums + torch.stack(sums)
+
+    def scores(self) -> dict[str, Scores]:
+        result = {}
+        for name, sums in self._sums.items():
+            mse, mae, share, scaled_mse, scaled_mae = (sums.sum((1, 2)) / self._total).tolist()
+            result[name] = {"mse": mse, "mae": mae, "rmse": mse**0.5, "smape": 200 * share}
+            result[name] |= {"mse_scaled": scaled_mse, "mae_scaled": scaled_mae}
+            result[name]["rmse_scaled"] = scaled_mse**0.5
+        return result
+
+    def scaled_mse_by_step(self) -> dict[str, np.ndarray]:
+        return {n: (s[3].sum(1) / self._count.sum(1)).cpu().numpy() for n, s in self._sums.items()}
+
+    def mae_by_column(self) -> dict[str, np.ndarray]:
+        return {n: (s[1].sum(0) / self._count.sum(0)).cpu().numpy() for n, s in self._sums.items()}
+
+    def quantile_scores(self) -> dict[str, Any]:
+        at_or_below, below, pinball = (self._quantile_sums / self._total).tolist()
+        return {
+            "levels": list(self._windows.settings.quantiles),
+            "coverage": at_or_below,
+            "interval_coverage": at_or_below[-1] - below[0],
+            "pinball_scaled": float(np.mean(pinball)),
+        }
+
+    @property
+    def _total(self) -> Tensor:
+        return self._count.sum()
 
 
-def score(forecaster: Forecaster, windows: Windows, part: range, scaler: Scaler) -> Scores:
-    """Mean errors in the file's units and scaled, holding one batch at a time."""
-    n_targets = windows.targets.shape[1]
-    sums = torch.zeros(2, n_targets, dtype=torch.float64, device=windows.device)
-    for origins in windows.batches(part, windows.settings.batch_size):
-        errors = forecaster(origins).double() - windows.truth(origins)
-        sums += torch.stack([errors.square().sum((0, 1)), errors.abs().sum((0, 1))])
-    squared, absolute = sums.cpu().numpy() / (len(part) * windows.settings.pred_len)
-    deviation = scaler.deviation[-n_targets:]
-    return {
-        "mse": float((squared * deviation**2).mean()),
-        "mae": float((absolute * deviation).mean()),
-        "mse_scaled": float(squared.mean()),
-        "mae_scaled": float(absolute.mean()),
-    }
-
-
-def published_metrics(forecast: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """MAE, MSE, RMSE, MAPE and MSPE; the last two are not finite if the truth holds a zero."""
-    errors = forecast - truth
-    with np.errstate(all="ignore"):
-        mse, ratios = np.square(errors).mean(), errors / truth
-        return np.array(
-            [np.abs(errors).mean(), mse, mse**0.5, np.abs(ratios).mean(), np.square(ratios).mean()]
-        )
-
-
-def format_scores(scores: dict[str, Scores]) -> str:
-    """A table of forecasters, and a plain sentence if a baseline wins."""
-    keys = list(scores["model"])
-    lines = [f"{'':16}" + "".join(f"{key:>12}" for key in keys)]
-    for name, row in scores.items():
-        lines.append(f"{name:16}" + "".join(f"{row[key]:12.4g}" for key in keys))
+def verdict(scores: Mapping[str, Scores], is_linear_path: bool) -> str | None:
+    """A plain sentence, unless the network wins."""
     best = min(scores, key=lambda name: scores[name]["mse_scaled"])
-    if best != "model":
-        lines.append(f"The {best} baseline has a lower scaled MSE than the model.")
-    return "\n".join(lines)
+    ours, theirs = scores["model"]["mse_scaled"], scores[best]["mse_scaled"]
+    sentences = []
+    if theirs < ours * (1 - 1e-5):  # more than rounding
+        sentences.append(
+            f"The {best} baseline has a lower scaled MSE than the model: "
+            f"{theirs:.4g} against {ours:.4g}."
+        )
+    if is_linear_path:
+        sentences.append(
+            "The network brought no steady gain on the validation rows, so the model is its "
+            "linear path alone."
+        )
+    return " ".join(sentences) or None
+
+
+def format_metrics(metrics: Mapping[str, Any]) -> str:
+    keys = list(metrics["test"]["model"])
+    lines = [f"{'':15}" + "".join(f"{key:>12}" for key in keys)]
+    for name, row in metrics["test"].items():
+        lines.append(f"{name:15}" + "".join(f"{row[key]:12.4g}" for key in keys))
+    if quantiles := metrics.get("quantiles"):
+        levels = quantiles["levels"]
+        shares = zip(levels, quantiles["coverage"], strict=True)
+        below = ", ".join(f"{share:.1%} for {level:g}" for level, share in shares)
+        lines.append(f"Coverage, the share of values at or below each quantile: {below}")
+        if len(levels) > 1:
+            interval, covered = levels[-1] - levels[0], quantiles["interval_coverage"]
+            lines.append(f"The {interval * 100:g}% interval holds {covered:.1%} of the values.")
+    return "\n".join([*lines, *filter(None, [metrics.get("verdict")])])

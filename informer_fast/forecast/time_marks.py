@@ -1,12 +1,11 @@
-"""What a table's step implies: the published time features, and the length of a season."""
+"""What a table's step implies: the networks' calendar inputs, and the length of a season."""
 
-import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.frequencies import to_offset
-
-from informer_fast.forecast.errors import UserError
 
 _FEATURES = {
     "second": lambda times: times.second / 59,
@@ -28,62 +27,104 @@ _FEATURES_BY_FREQ = {
     "w": ("day", "week"),
     "m": ("month",),
 }
-_DAY, _WEEK, _YEAR = (pd.Timedelta(days=days) for days in (1, 7, 365))
-# The shortest step of each `freq`, which is also the step that the bare letter means.
-_UNITS = {
-    "m": 28 * _DAY,
-    "w": _WEEK,
-    "d": _DAY,
-    "h": pd.Timedelta(hours=1),
-    "t": pd.Timedelta(minutes=1),
-    "s": pd.Timedelta(seconds=1),
+_MINUTE, _HOUR, _DAY, _WEEK, _YEAR = 60, 3600, 86400, 7 * 86400, 365.25 * 86400
+# The shortest step of each published `freq`, in seconds.
+_UNITS = {"m": 28 * _DAY, "w": _WEEK, "d": _DAY, "h": _HOUR, "t": _MINUTE}
+
+
+class _Cycle(NamedTuple):
+    seconds: float
+    phase: Callable[[pd.DatetimeIndex], Any]  # from 0 to 1
+    harmonics: int
+    # Seen fewer times than this, a cycle only tells the network which training rows it is reading.
+    fewest_repeats: float
+
+
+_CYCLES = {
+    "minute": _Cycle(_MINUTE, lambda t: t.second / 60, 1, 8),
+    "hour": _Cycle(_HOUR, lambda t: t.minute / 60, 1, 8),
+    "day": _Cycle(_DAY, lambda t: (t.hour + t.minute / 60) / 24, 4, 3),
+    "week": _Cycle(_WEEK, lambda t: t.day_of_week / 7, 3, 3),
+    "month": _Cycle(_YEAR / 12, lambda t: (t.day - 1) / t.days_in_month, 2, 18),
+    "year": _Cycle(_YEAR, lambda t: (t.day_of_year - 1) / 365.25, 3, 1.9),
 }
 
 
-def _shortest_gap(times: pd.DatetimeIndex) -> pd.Timedelta:
-    return (times[1:] - times[:-1]).min()
+@cache
+def _sample(step: str) -> pd.DatetimeIndex:
+    """Enough rows to show an uneven step's pattern, and few enough to stay within pandas' years."""
+    start = pd.Timestamp("1700-01-04")
+    first, second = pd.date_range(start, periods=2, freq=step)
+    is_long = (second - first).days > 100
+    return pd.date_range(start, periods=5 if is_long else 241, freq=step)
 
 
-def freq_of(times: pd.DatetimeIndex, step: str) -> str:
-    """The published one-letter `freq` for evenly spaced times."""
-    gap = _shortest_gap(times)
-    return "b" if step == "B" else next((f for f, unit in _UNITS.items() if gap >= unit), "s")
+def step_seconds(step: str) -> float:
+    """The mean length of a step."""
+    times = _sample(step)
+    return (times[-1] - times[0]).total_seconds() / (len(times) - 1)
 
 
-def check_freq(claim: str, times: pd.DatetimeIndex, step: str) -> None:
-    """`--freq` is a letter, or a count and a letter; either must describe the table."""
-    match = re.fullmatch(r"(\d{0,6})(min|[sthdbwm])", claim.lower())
-    if not match:
-        raise UserError(f"--freq must be s, t, h, d, b, w, m or a step like 15min, not {claim!r}")
-    count, letter = match[1], match[2].replace("min", "t")
-    actual = freq_of(times, step)
-    if count and letter in "sthdw":
-        agrees = actual != "b" and _shortest_gap(times) / _UNITS[letter] == int(count)
-    else:
-        agrees = letter == actual and (not count or int(count) == to_offset(step).n)
-    if not agrees:
-        raise UserError(
-            f"--freq {claim} contradicts the file, whose step is {step}; "
-            f"leave it out or pass --freq {actual}"
-        )
+def freq_of(step: str | None) -> str:
+    """The published one-letter `freq`. Rows without dates get that with the fewest features."""
+    if step is None or step == "B":
+        return "b" if step else "m"
+    gap = (_sample(step)[1:] - _sample(step)[:-1]).min().total_seconds()
+    return next((freq for freq, unit in _UNITS.items() if gap >= unit), "s")
 
 
-def time_marks(times: pd.DatetimeIndex, embed: str, freq: str) -> np.ndarray:
-    """The model's `x_mark` columns for these times: float32 `[rows, marks]`."""
+def season_length(step: str | None) -> int:
+    """Rows in a day, a week or a year, whichever is the shortest that is longer than a step."""
+    if step is None:
+        return 1
+    if step_seconds(step) >= _WEEK:
+        return max(round(_YEAR / step_seconds(step)), 1)
+    # Counting rows serves business days and hours too. No whole cycle means no season.
+    start, freq = _sample(step)[0], freq_of(step)
+    end = start + pd.Timedelta(days=7 if freq in "db" else 1)
+    if isinstance(pd.tseries.frequencies.to_offset(step), pd.offsets.Tick):
+        rows, rest = divmod(end - start, _sample(step)[1] - start)
+        return 1 if rest else rows
+    times = pd.date_range(start, end, freq=step)
+    return len(times) - 1 if times[-1] == end else 1
+
+
+def learnable_cycles(step: str | None, training_rows: int) -> list[str]:
+    """The calendar's cycles that the step resolves and that the training rows repeat."""
+    if step is None:
+        return []
+    seconds = step_seconds(step)
+    return [
+        name
+        for name, cycle in _CYCLES.items()
+        if 2 * seconds <= cycle.seconds <= seconds * training_rows / cycle.fewest_repeats
+    ]
+
+
+def cycle_count(cycles: Sequence[str]) -> int:
+    """The number of columns of `cycle_marks`."""
+    return sum(2 * _CYCLES[name].harmonics for name in cycles)
+
+
+def cycle_marks(times: pd.Index, cycles: Sequence[str]) -> np.ndarray:
+    """The hybrid's calendar inputs, sines and cosines of each cycle: float32 `[rows, marks]`."""
+
+    def waves() -> Iterator[np.ndarray]:
+        for cycle in (_CYCLES[name] for name in cycles):
+            angles = np.asarray(2 * np.pi * cycle.phase(pd.DatetimeIndex(times)), np.float32)
+            for harmonic in range(1, cycle.harmonics + 1):
+                yield from (np.sin(harmonic * angles), np.cos(harmonic * angles))
+
+    return np.column_stack([np.empty((len(times), 0), np.float32), *waves()])
+
+
+def time_marks(times: pd.Index, embed: str, freq: str) -> np.ndarray:
+    """A published network's `x_mark` columns for these times: float32 `[rows, marks]`."""
+    if not isinstance(times, pd.DatetimeIndex):
+        times = pd.DatetimeIndex(np.zeros(len(times), "datetime64[s]"))
     if embed == "timeF":
         columns = [_FEATURES[name](times) - 0.5 for name in _FEATURES_BY_FREQ[freq]]
     else:
         columns = [times.month, times.day, times.day_of_week, times.hour]
         columns += [times.minute // 15] if freq == "t" else []
     return np.column_stack([np.asarray(column, dtype=np.float32) for column in columns])
-
-
-def season_length(times: pd.DatetimeIndex, step: str) -> int:
-    """Rows in the shortest natural cycle that is longer than a step: a day, a week or a year."""
-    gap = _shortest_gap(times)
-    if gap >= _WEEK:
-        return max(round(_YEAR / ((times[-1] - times[0]) / (len(times) - 1))), 1)
-    cycle = _DAY if gap < _DAY else _WEEK
-    # Counting rows serves business days and hours too. No whole cycle means no season.
-    rows = int(times.searchsorted(times[0] + cycle))
-    return rows if rows < len(times) and times[rows] == times[0] + cycle else 1

@@ -1,104 +1,222 @@
-"""The published training loop: Adam on the squared error, a rate schedule and early stopping."""
+"""The training loop: Adam, a rate schedule and early stopping, resumable from a saved state."""
 
-import copy
+import json
 import math
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.network import network_forecaster, run_network
-from informer_fast.forecast.scores import score
+from informer_fast.forecast.errors import DivergenceError, UserError
+from informer_fast.forecast.graphs import CapturedStep, fused_adam, set_rate
+from informer_fast.forecast.losses import Loss, validate
+from informer_fast.forecast.network import Network
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.windows import Scaler, Windows
-from informer_fast.model import Informer
+from informer_fast.forecast.team import Team
+from informer_fast.forecast.windows import Windows, thinned
 
 _TYPE2_RATE_AFTER_EPOCH = {2: 5e-5, 4: 1e-5, 6: 5e-6, 8: 1e-6, 10: 5e-7, 15: 1e-7, 20: 5e-8}
-# Reading the loss stalls a GPU, so it is summed on the device and read only this often.
-_STEPS_BETWEEN_READS = 10
+_WARM_UP_STEPS = 20
+# Each round of steps has its own seed, so a run can resume at any round with no generator's state.
+# Reading the loss stalls a GPU, so that too happens once a round.
+_ROUND_STEPS = 20
+_SECONDS_BETWEEN_SAVES = 60.0
 
 
 class Epoch(NamedTuple):
-    number: int  # from 1
+    number: int  # from 1; 0 is the state before training
     learning_rate: float
-    train_loss: float
+    train_loss: float | None
     validation_loss: float
 
 
-def learning_rate(settings: Settings, epoch: int) -> float:
+@dataclass
+class Progress:
+    epochs: list[Epoch] = field(default_factory=list)
+    step: int = 0  # within the next epoch
+    loss_sum: float = 0.0
+
+    @property
+    def next_epoch(self) -> int:
+        return self.epochs[-1].number + 1 if self.epochs else 1
+
+    @property
+    def best(self) -> Epoch:
+        return min(self.epochs, key=lambda epoch: epoch.validation_loss)
+
+
+def learning_rate(settings: Settings, epoch: int, step: int = 0, steps: int = 1) -> float:
+    """For `step` of the `steps` in an epoch."""
     if settings.lradj == "type1":
         return settings.learning_rate * 0.5 ** max(epoch - 2, 0)
+    if settings.lradj == "cosine":
+        done, total = (epoch - 1) * steps + step, settings.train_epochs * steps
+        warmed_up = min((done + 1) / min(_WARM_UP_STEPS, math.ceil(total / 10)), 1)
+        return settings.learning_rate * warmed_up * (1 + math.cos(math.pi * done / total)) / 2
     reached = [rate for after, rate in _TYPE2_RATE_AFTER_EPOCH.items() if after < epoch]
-    return reached[-1] if reached else settings.learning_rate
+    return reached[-1] if reached and settings.lradj == "type2" else settings.learning_rate
 
 
-def fit(
-    model: Informer,
-    windows: Windows,
-    train: range,
-    validation: range,
-    scaler: Scaler,
-    report: Callable[[str], None],
-) -> tuple[list[Epoch], Epoch]:
-    """Leaves the best epoch's weights in `model`, and returns every epoch and the best one."""
-    settings = windows.settings
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    # Its own generator gives every model and device the same order of batches.
-    shuffler = torch.Generator().manual_seed(settings.seed)
-    epochs: list[Epoch] = []
-    best, best_state = Epoch(0, 0, math.inf, math.inf), {}
-    for number in range(1, settings.train_epochs + 1):
-        rate = optimizer.param_groups[0]["lr"] = learning_rate(settings, number)
-        origins = train.start + torch.randperm(len(train), generator=shuffler)
-        train_loss = _train_epoch(model, optimizer, windows, origins, scaler, number)
-        scores = score(network_forecaster(model, windows), windows, validation, scaler)
-        epoch = Epoch(number, rate, train_loss, scores["mse" if settings.inverse else "mse_scaled"])
-        check_finite(epoch.validation_loss, f"the validation loss of epoch {number}", windows)
-        epochs.append(epoch)
-        report(
-            f"Epoch {number}: training loss {train_loss:.4g}, "
-            f"validation loss {epoch.validation_loss:.4g}"
+def reseed(*keys: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+class Trainer:
+    """`say` prints a line, or is None for silence. `save` is given each state to resume from."""
+
+    def __init__(
+        self,
+        network: Network,
+        windows: Windows,
+        train: Tensor,
+        validation: Tensor,
+        team: Team,
+        say: Callable[[str], None] | None = None,
+        save: Callable[[dict[str, Tensor]], None] | None = None,
+    ) -> None:
+        settings = self.settings = windows.settings
+        self.network, self.windows, self.train, self.team = network, windows, train, team
+        self._say, self._save = say, save
+        # A short epoch gets a short validation, of about a tenth of its cost.
+        most = max(settings.epoch_steps * settings.batch_size // 4, 512)
+        self.validation = thinned(validation, most) if settings.epoch_steps else validation
+        self.batch_size = _whole_batch(settings.batch_size, len(train), team.size)
+        # As published, a last partial batch is left out; shuffling changes which windows those are.
+        self.steps = min(len(train) // self.batch_size, settings.epoch_steps or len(train))
+
+        self.progress = Progress()
+        self._best_weights: dict[str, Tensor] = {}
+        self._parameters = [p for p in network.parameters() if p.requires_grad]
+        self._optimizer = fused_adam(self._parameters, settings.learning_rate)
+        self._loss = Loss(windows)
+        self._module: nn.Module = network
+        if team.size > 1:
+            self._module = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        # The published sampling draws on the host, which a graph would do only once.
+        can_capture = train.is_cuda and team.size == 1 and settings.sampling != "published"
+        self.step = CapturedStep(self._eager_step) if can_capture else self._eager_step
+        self._saved_at = time.monotonic()
+
+    def fit(self, counts_start: bool) -> Progress:
+        """Leaves the best weights in the network; with `counts_start` its first ones may be."""
+        progress, settings = self.progress, self.settings
+        if counts_start and not progress.epochs:
+            self._finish_epoch(0, None)
+        while (number := progress.next_epoch) <= settings.train_epochs:
+            if progress.epochs and number - progress.best.number > settings.patience:
+                self._tell(f"Stopping early: no epoch since {progress.best.number} was better")
+                break
+            self._finish_epoch(number, self.train_epoch(number))
+            self._save_state()
+        self.network.load_weights(self._best_weights)
+        return progress
+
+    def train_epoch(self, number: int) -> float:
+        """The mean loss."""
+        settings, progress = self.settings, self.progress
+        order = np.random.default_rng([settings.seed, number]).permutation(len(self.train))
+        order = order[: self.steps * self.batch_size]
+        batches = self.train[torch.from_numpy(order).to(self.train.device)].view(self.steps, -1)
+        self._module.train()
+        with tqdm(
+            desc=f"Epoch {number}/{settings.train_epochs}",
+            total=self.steps,
+            initial=progress.step,
+            leave=False,
+            unit="step",
+            mininterval=0.5,
+            disable=None if self._say else True,  # None: unless it goes to a terminal
+        ) as bar:
+            while (first := progress.step) < self.steps:
+                reseed(settings.seed, number, first, self.team.rank)
+                total = self.windows.values.new_zeros(())
+                for step, batch in enumerate(batches[first : first + _ROUND_STEPS], first):
+                    set_rate(self._optimizer, learning_rate(settings, number, step, self.steps))
+                    total += self.step(self.team.share(batch))
+                    bar.update()
+                progress.step = step + 1
+                progress.loss_sum += float(self.team.total(total)) / self.team.size
+                mean = progress.loss_sum / progress.step
+                what = f"the training loss by step {progress.step} of epoch {number}"
+                check_finite(mean, what, self.windows)
+                bar.set_postfix(loss=f"{mean:.4g}", refresh=False)
+                if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                    self._save_state()
+        return progress.loss_sum / self.steps
+
+    def _eager_step(self, origins: Tensor) -> Tensor:
+        self._optimizer.zero_grad()
+        base, correction = self._module(*self.windows.inputs(origins))
+        terms, count = self._loss.terms(base + correction, origins)
+        loss = terms.sum() / count
+        loss.backward()
+        if self.settings.clip_grad:
+            nn.utils.clip_grad_norm_(self._parameters, self.settings.clip_grad, foreach=True)
+        self._optimizer.step()
+        return loss.detach()
+
+    def validation_loss(self) -> float:
+        reseed(self.settings.seed)
+        return validate(self.network, self.windows, self.validation, self.team)
+
+    def _finish_epoch(self, number: int, train_loss: float | None) -> None:
+        loss = self.validation_loss()
+        check_finite(loss, f"the validation loss of epoch {number}", self.windows)
+        rate = learning_rate(self.settings, number, self.steps // 2, self.steps) if number else 0
+        self.progress.epochs.append(Epoch(number, rate, train_loss, loss))
+        self.progress.step, self.progress.loss_sum = 0, 0.0
+        if self.progress.best.number == number:
+            self._best_weights = self.network.weights()
+        trained = f"Epoch {number}: training loss {train_loss:.4g}," if number else "At the start:"
+        self._tell(f"{trained} validation loss {loss:.4g}")
+
+    def _tell(self, line: str) -> None:
+        if self._say:
+            self._say(line)
+
+    def _save_state(self) -> None:
+        if not self._save:
+            return
+        groups = {"now": self.network.weights(), "best": self._best_weights}
+        groups |= {f"adam{i}": one for i, one in self._optimizer.state_dict()["state"].items()}
+        state = {
+            f"{group}/{name}": tensor.cpu().contiguous()
+            for group, tensors in groups.items()
+            for name, tensor in tensors.items()
+        }
+        # A step's loss shows only what the step before did to the weights.
+        if all(tensor.isfinite().all() for tensor in groups["now"].values()):
+            text = bytearray(json.dumps(asdict(self.progress)).encode())
+            self._save(state | {"progress/json": torch.frombuffer(text, dtype=torch.uint8)})
+        self._saved_at = time.monotonic()
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        groups: dict[str, dict[str, Tensor]] = {}
+        for key, tensor in state.items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = tensor.clone()
+        saved: dict[str, Any] = json.loads(groups.pop("progress")["json"].numpy().tobytes())
+        self.progress = Progress(**saved | {"epochs": [Epoch(*one) for one in saved["epochs"]]})
+        self.network.load_weights(groups.pop("now"))
+        self._best_weights = groups.pop("best", {})
+        moments = {int(group.removeprefix("adam")): one for group, one in groups.items()}
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        self._tell(f"Resuming at step {self.progress.step} of epoch {self.progress.next_epoch}")
+
+
+def _whole_batch(batch_size: int, n_windows: int, processes: int) -> int:
+    if batch_size % processes:
+        raise UserError(
+            f"--batch_size {batch_size} must be a multiple of the {processes} processes"
         )
-        if epoch.validation_loss <= best.validation_loss:
-            best, best_state = epoch, copy.deepcopy(model.state_dict())
-        elif number - best.number >= settings.patience:
-            report(f"Stopping early: no epoch since {best.number} was better")
-            break
-    model.load_state_dict(best_state)
-    return epochs, best
-
-
-def _train_epoch(
-    model: Informer,
-    optimizer: torch.optim.Optimizer,
-    windows: Windows,
-    origins: torch.Tensor,
-    scaler: Scaler,
-    number: int,
-) -> float:
-    settings = windows.settings
-    # As published, a last partial batch is left out; shuffling changes which windows those are.
-    batches = origins.to(windows.device).split(settings.batch_size)
-    batches = batches[: max(len(origins) // settings.batch_size, 1)]
-    units = windows.values.new_tensor(scaler.deviation[-windows.targets.shape[1] :])
-    total = windows.values.new_zeros(())
-    model.train()
-    label = f"Epoch {number}/{settings.train_epochs}"
-    with tqdm(batches, label, leave=False, unit="step", mininterval=0.5) as progress:
-        for step, batch in enumerate(progress, start=1):
-            errors = run_network(model, windows, batch) - windows.truth(batch)
-            loss = (errors * units if settings.inverse else errors).square().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            total += loss.detach()
-            if step % _STEPS_BETWEEN_READS == 0 or step == len(batches):
-                mean = float(total) / step
-                check_finite(mean, f"the training loss by step {step} of epoch {number}", windows)
-                progress.set_postfix(loss=f"{mean:.4g}", refresh=False)
-    return mean
+    if n_windows < processes:
+        raise UserError(f"{n_windows} training windows are too few for {processes} processes")
+    return min(batch_size, n_windows - n_windows % processes)
 
 
 def check_finite(value: float, what: str, windows: Windows) -> None:
@@ -108,8 +226,10 @@ def check_finite(value: float, what: str, windows: Windows) -> None:
     settings = windows.settings
     causes = [f"--learning_rate {settings.learning_rate:g} may be too high"]
     if (extreme := float(windows.values.abs().max())) > 1e4:
-        row = int(windows.values.abs().amax(1).argmax()) + 1
-        causes.insert(0, f"row {row} of the data lies {extreme:.1e} deviations from the mean")
+        origin, column = divmod(int(windows.values.abs().argmax()), windows.values.shape[1])
+        series, row = windows.locate(origin)
+        cell = f"{windows.schema.columns[column]!r} at {windows.times[series][row]}"
+        causes.insert(0, f"{cell}, in row {row + 1} of the data, is {extreme:.1e} deviations out")
     if settings.inverse:
         causes.append("--inverse squares errors in the file's units, which may overflow")
-    raise UserError(f"{what} is {value}, so nothing was saved: {'; '.join(causes)}")
+    raise DivergenceError(f"{what} is {value}, so nothing was saved: {'; '.join(causes)}")

@@ -1,123 +1,134 @@
-"""Splits and scales a table, and cuts windows from it by indexing, so that none is stored."""
+"""A scaled table on a device, from which windows are cut by indexing, so that none is stored."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from informer_fast.forecast.datasets import DATASETS
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.settings import Settings
+from informer_fast.forecast.scaling import Scaler
+from informer_fast.forecast.schema import Schema
+from informer_fast.forecast.settings import HYBRID, Settings
+from informer_fast.forecast.splits import rows_since_value, usable_origins
 from informer_fast.forecast.table import Table
-from informer_fast.forecast.time_marks import time_marks
+from informer_fast.forecast.time_marks import cycle_marks, time_marks
 
-
-class Split(NamedTuple):
-    """The row at which each part ends. A window's *origin* is the first row that it forecasts."""
-
-    train: int
-    validation: int
-    test: int
-
-    def origins(self, settings: Settings) -> list[range]:
-        """For each part, the origins of the windows whose forecast rows lie within it."""
-        starts = (settings.seq_len, self.train, self.validation)
-        return [range(a, b - settings.pred_len + 1) for a, b in zip(starts, self, strict=True)]
-
-
-def split_rows(rows: int, settings: Settings) -> Split:
-    lengths = f"--seq_len {settings.seq_len} and --pred_len {settings.pred_len}"
-    if ends := DATASETS[settings.data].ends:
-        split = Split(*ends)
-        if rows < split.test:
-            raise UserError(
-                f"the split of --data {settings.data} needs {split.test} rows, and the file has "
-                f"{rows}; use --data custom for other files"
-            )
-        if not all(split.origins(settings)):
-            raise UserError(f"{lengths} do not fit the split of --data {settings.data}, {ends}")
-        return split
-    split = _split_by_shares(rows)
-    if not all(split.origins(settings)):
-        window = settings.seq_len + settings.pred_len
-        at_least = max(rows, int(window / 0.7), 10 * settings.pred_len - 20)
-        needed = next(n for n in count(at_least) if all(_split_by_shares(n).origins(settings)))
-        raise UserError(
-            f"the file has {rows} rows, too few: {lengths} need {needed}, so that the 70% for "
-            "training, 10% for validation and 20% for testing each hold a window"
-        )
-    return split
-
-
-def _split_by_shares(rows: int) -> Split:
-    return Split(int(rows * 0.7), rows - int(rows * 0.2), rows)
-
-
-@dataclass(frozen=True)
-class Scaler:
-    mean: np.ndarray
-    deviation: np.ndarray
-
-    @classmethod
-    def fit(cls, values: np.ndarray) -> "Scaler":
-        """A constant column is only centred; its computed deviation would be rounding noise."""
-        with np.errstate(all="ignore"):
-            constant = np.ptp(values, axis=0) == 0
-            return cls(values.mean(0), np.where(constant, 1.0, values.std(0)))
-
-    def scale(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return ((values - self.mean) / self.deviation).astype(np.float32)
-
-    def unscale(self, scaled: np.ndarray) -> np.ndarray:
-        """Back to the file's units, for as many of the last columns as `scaled` has."""
-        width = scaled.shape[-1]
-        return scaled * self.deviation[-width:] + self.mean[-width:]
+# From origins `[B]` to a scaled forecast `[B,pred_len,targets]`.
+Forecaster = Callable[[Tensor], Tensor]
 
 
 class Windows:
-    """One scaled series on a device. Each method cuts the windows at `origins`, int64 `[B]`."""
+    """The series lie end to end, each followed by `pred_len` empty rows for its future.
+
+    An origin is the row at which a window's forecast starts; methods take int64 `[B]` of them.
+    `table` has the schema's columns, in its order.
+    """
 
     def __init__(
-        self, table: Table, scaler: Scaler, settings: Settings, freq: str, device: torch.device
+        self, table: Table, schema: Schema, scaler: Scaler, settings: Settings, device: torch.device
     ) -> None:
-        scaled = scaler.scale(table.values)
-        usable = np.isfinite(scaled).all(0) & np.isfinite(scaler.deviation)
-        if not usable.all():
-            name = table.columns[usable.argmin()]
+        self.table, self.schema, self.scaler = table, schema, scaler
+        self.settings, self.device = settings, device
+        self.n_targets = len(schema.targets)
+        lengths = np.array([len(series.times) for series in table.series])
+        self.starts = np.concatenate([[0], np.cumsum(lengths + settings.pred_len)])
+        self.ends = self.starts[:-1] + lengths
+
+        values = np.zeros((self.starts[-1], len(table.columns)), np.float32)
+        observed = np.zeros((self.starts[-1], self.n_targets), bool)
+        for i, series in enumerate(table.series):
+            rows = slice(self.starts[i], self.ends[i])
+            values[rows] = self._scaled(i)
+            observed[rows] = ~np.isnan(series.values[:, -self.n_targets :])
+        self.values = torch.from_numpy(values).to(device)
+        self.targets = self.values[:, -self.n_targets :]
+        self.observed = torch.from_numpy(observed).to(device)
+        self.marks = torch.from_numpy(self._marks()).to(device)
+        self._starts = torch.from_numpy(self.starts).to(device)
+        self._units = torch.from_numpy(np.stack([scaler.mean, scaler.deviation])).to(device)
+
+    def _scaled(self, series: int) -> np.ndarray:
+        """A missing cell takes the last value before it, or else the column's mean."""
+        values = self.table.series[series].values
+        scaled = self.scaler.scale(values, series)
+        is_missing = np.isnan(values)
+        usable = (np.isfinite(scaled) | is_missing).all(0)
+        if not (usable := usable & np.isfinite(self.scaler.deviation[series])).all():
+            name = self.table.columns[usable.argmin()]
             raise UserError(f"column {name!r} has values too large or too small to scale")
-        # Marks go on past the last row, for the window that forecasts beyond the file.
-        future = pd.date_range(table.times[-1], periods=settings.pred_len + 1, freq=table.step)[1:]
-        marks = [time_marks(times, settings.embed, freq) for times in (table.times, future)]
-        self.values = torch.from_numpy(scaled).to(device)
-        self.marks = torch.from_numpy(np.concatenate(marks)).to(device)
-        self.targets = self.values[:, -len(table.targets) :]
-        self.settings = settings
-        self.device = device
+        return pd.DataFrame(scaled).ffill().fillna(0).to_numpy() if is_missing.any() else scaled
 
-    def batches(self, origins: range, size: int) -> Iterator[Tensor]:
-        yield from torch.arange(origins.start, origins.stop, device=self.device).split(size)
+    def _marks(self) -> np.ndarray:
+        times = self.times[0].append(self.times[1:])
+        if self.settings.model != HYBRID:
+            return time_marks(times, self.settings.embed, self.schema.freq)
+        if self.table.clock and isinstance(self.table.clock.zone, str):
+            # People keep to the local clock. Bare offsets give no rule for it in other files.
+            times = pd.DatetimeIndex(self.table.as_written(times)).tz_localize(None)
+        return cycle_marks(times, self.schema.cycles)
 
-    def model_inputs(self, origins: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        settings = self.settings
-        past = self._rows(origins, -settings.seq_len, 0)
-        history = self.values[past]
-        known = history[:, settings.seq_len - settings.label_len :]
-        x_dec = F.pad(known, (0, 0, 0, settings.pred_len), value=settings.padding)
-        decoder_rows = self._rows(origins, -settings.label_len, settings.pred_len)
-        return history, self.marks[past], x_dec, self.marks[decoder_rows]
+    @cached_property
+    def times(self) -> list[pd.Index]:
+        """Of each series, with its future."""
+        future, steps = self.table.future_times, self.settings.pred_len
+        return [series.times.append(future(series, steps)) for series in self.table.series]
 
-    def target_history(self, origins: Tensor) -> Tensor:
-        return self.targets[self._rows(origins, -self.settings.seq_len, 0)]
+    @cached_property
+    def ages(self) -> list[np.ndarray]:
+        targets = (series.values[:, -self.n_targets :] for series in self.table.series)
+        return [rows_since_value(values) for values in targets]
 
-    def truth(self, origins: Tensor) -> Tensor:
-        return self.targets[self._rows(origins, 0, self.settings.pred_len)]
+    def origins(self, rows: Sequence[range]) -> Tensor:
+        """Of every usable window that forecasts within the given rows of each series."""
+        each = zip(self.starts, self.ages, rows, strict=False)
+        found = [start + usable_origins(ages, part, self.settings) for start, ages, part in each]
+        return torch.from_numpy(np.concatenate(found)).to(self.device)
 
-    def _rows(self, origins: Tensor, start: int, stop: int) -> Tensor:
+    def batches(self, origins: Tensor) -> Sequence[Tensor]:
+        """For evaluation. The hybrid is so small that larger batches save it much overhead."""
+        factor = 4 if self.settings.model == HYBRID else 1
+        return origins.split(factor * self.settings.batch_size) if len(origins) else ()
+
+    def history(self, origins: Tensor) -> Tensor:
+        return self.values[self.rows(origins, -self.settings.seq_len, 0)]
+
+    def inputs(self, origins: Tensor) -> tuple[Tensor, Tensor]:
+        """The history `[B,seq_len,columns]`, and the marks of the history and of the future."""
+        rows = self.rows(origins, -self.settings.seq_len, self.settings.pred_len)
+        return self.history(origins), self.marks[rows]
+
+    def truth(self, origins: Tensor) -> tuple[Tensor, Tensor]:
+        """The values `[B,pred_len,targets]`, and whether the file has each."""
+        rows = self.rows(origins, 0, self.settings.pred_len)
+        return self.targets[rows], self.observed[rows]
+
+    def rows(self, origins: Tensor, start: int, stop: int) -> Tensor:
         return origins[:, None] + torch.arange(start, stop, device=self.device)
+
+    def series_of(self, origins: Tensor) -> Tensor:
+        return torch.bucketize(origins, self._starts, right=True) - 1
+
+    def locate(self, origin: int) -> tuple[int, int]:
+        """The series, and the row within it."""
+        series = int(np.searchsorted(self.starts, origin, side="right")) - 1
+        return series, origin - int(self.starts[series])
+
+    def units(self, origins: Tensor) -> tuple[Tensor, Tensor]:
+        """The targets' mean and deviation: float64 `[B,1,targets]`."""
+        mean, deviation = self._units[:, self.series_of(origins), None, -self.n_targets :]
+        return mean, deviation
+
+    def unscaled(self, scaled: Tensor, origins: Tensor) -> np.ndarray:
+        """`[B,steps,targets,...]` in the file's units."""
+        return self.scaler.unscale(scaled.cpu().numpy(), self.series_of(origins).cpu().numpy())
+
+
+def thinned(origins: Tensor, most: int) -> Tensor:
+    """A fixed random choice, in order. Every n-th window could fall on one time of day."""
+    if len(origins) <= most:
+        return origins
+    chosen = np.random.RandomState(0).permutation(len(origins))[:most]
+    return origins[torch.from_numpy(np.sort(chosen)).to(origins.device)]

@@ -2,8 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.time_marks import check_freq, freq_of, season_length, time_marks
+from informer_fast.forecast.time_marks import (
+    cycle_count,
+    cycle_marks,
+    freq_of,
+    learnable_cycles,
+    season_length,
+    time_marks,
+)
 from informer_fast.model.embedding import TIME_FEATURE_COUNTS
 
 # A Thursday in ISO week 11, and day 74 of its year.
@@ -11,10 +17,6 @@ STAMP = pd.DatetimeIndex(["2024-03-14 17:46:09"])
 SIX = [9 / 59, 46 / 59, 17 / 23, 3 / 6, 13 / 30, 73 / 365]
 FEATURES = {"s": SIX, "t": SIX[1:], "h": SIX[2:], "d": SIX[3:], "b": SIX[3:]}
 FEATURES |= {"w": [13 / 30, 10 / 52], "m": [2 / 11]}
-
-
-def grid(step):
-    return pd.date_range("2024-01-05", periods=200, freq=step), step
 
 
 @pytest.mark.parametrize("freq", FEATURES)
@@ -32,7 +34,10 @@ def test_calendar_marks():
 @pytest.mark.parametrize(
     ("step", "freq", "season"),
     [
-        ("10s", "s", 1),
+        ("10s", "s", 8640),
+        ("bh", "h", 8),
+        ("YS", "m", 1),
+        (None, "m", 1),
         ("15min", "t", 96),
         ("h", "h", 24),
         ("7h", "h", 1),
@@ -44,14 +49,27 @@ def test_calendar_marks():
     ],
 )
 def test_what_a_step_implies(step, freq, season):
-    assert (freq_of(*grid(step)), season_length(*grid(step))) == (freq, season)
+    assert (freq_of(step), season_length(step)) == (freq, season)
 
 
 @pytest.mark.parametrize(
-    ("step", "right", "wrong"),
-    [("15min", "t", "h"), ("15min", "15min", "5min"), ("h", "60t", "3h"), ("MS", "1m", "2m")],
+    ("step", "rows", "cycles"),
+    [
+        ("h", 100, ["day"]),
+        ("h", 8640, ["day", "week"]),
+        ("15min", 3000, ["hour", "day", "week"]),
+        ("D", 1000, ["week", "month", "year"]),
+        ("MS", 100, ["year"]),
+        ("MS", 20, []),
+        (None, 10**6, []),
+    ],
 )
-def test_freq_must_describe_the_file(step, right, wrong):
-    check_freq(right, *grid(step))
-    with pytest.raises(UserError, match=f"--freq {wrong} contradicts"):
-        check_freq(wrong, *grid(step))
+def test_the_hybrid_gets_only_cycles_that_the_training_rows_repeat(step, rows, cycles):
+    assert learnable_cycles(step, rows) == cycles
+    assert cycle_marks(STAMP, cycles).shape == (1, cycle_count(cycles))
+
+
+def test_cycle_marks_repeat_with_their_cycle_and_tell_its_steps_apart():
+    marks = cycle_marks(pd.date_range("2024-01-05", periods=336, freq="h"), ["day", "week"])
+    np.testing.assert_array_equal(marks[:168], marks[168:])
+    assert len(np.unique(marks.round(3), axis=0)) == 168

@@ -1,22 +1,34 @@
+"""Splits, scaling and windows."""
+
 import re
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
-from informer_fast.forecast import baselines
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.scores import forecast_all, score
+from informer_fast.forecast.hybrid import build_network
+from informer_fast.forecast.scaling import Scaler
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.windows import Scaler, Windows, split_rows
-from tests.forecast.small import as_table, small_frame, tiny_settings
+from informer_fast.forecast.splits import (
+    rows_since_value,
+    split_rows,
+    usable_origins,
+    window_counts,
+)
+from tests.forecast.small import panel, plan_for, small_frame, windows_for
 
 
-def unscaled_windows(frame, **changes):
-    width = frame.shape[1] - 1
-    scaler = Scaler(np.zeros(width), np.ones(width))
-    return Windows(as_table(frame), scaler, tiny_settings(**changes), "h", torch.device("cpu"))
+def numbered(rows=40):
+    return small_frame(rows)[["date"]].assign(level=np.arange(rows) + 0.5)
+
+
+def row_numbers(windows, scaled, origins):
+    return (windows.unscaled(scaled, origins) - 0.5).round().flatten().tolist()
 
 
 @pytest.mark.parametrize(
@@ -28,78 +40,131 @@ def unscaled_windows(frame, **changes):
     ],
 )
 def test_the_published_splits(data, rows, ends, windows):
-    split = split_rows(rows, Settings(data=data))
+    split = split_rows(rows, data)
     assert split == ends
-    assert [len(part) for part in split.origins(Settings())] == windows
+    assert window_counts([split], [np.zeros(rows)], Settings()).tolist() == [windows]
 
 
-@pytest.mark.parametrize(("seq_len", "pred_len"), [(96, 24), (720, 1), (48, 720)])
-def test_too_few_rows_says_how_many_would_do(seq_len, pred_len):
-    settings = Settings(seq_len=seq_len, pred_len=pred_len)
-    with pytest.raises(UserError, match="has 20 rows") as error:
-        split_rows(20, settings)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model": "informer"},
+        {"seq_len": 720, "pred_len": 1},
+        {"seq_len": 48, "pred_len": 720},
+        {"pred_len": 168},
+    ],
+)
+def test_too_few_rows_says_how_many_would_do_and_what_would_fit(options):
+    with pytest.raises(UserError, match="has 60 rows") as error:
+        plan_for(small_frame(60), **options)
     needed = int(re.search(r"need (\d+)", str(error.value))[1])
-    assert all(split_rows(needed, settings).origins(settings))
-    with pytest.raises(UserError):
-        split_rows(needed - 1, settings)
+    plan_for(small_frame(needed), **options)
+    with pytest.raises(UserError, match="too few"):
+        plan_for(small_frame(needed - 1), **options)
+    advice = re.findall(r"--(\w+) (\d+)", str(error.value).rpartition(";")[2])
+    plan_for(small_frame(60), **options | {name: int(value) for name, value in advice})
+
+
+@given(
+    st.lists(st.booleans(), min_size=1, max_size=40),
+    st.integers(1, 6),
+    st.integers(1, 4),
+    st.integers(0, 3),
+)
+def test_usable_windows_match_their_definition(is_known, seq_len, pred_len, max_gap):
+    def is_usable(origin):
+        rows = range(origin - seq_len, origin + pred_len)
+        can_be_filled = all(any(is_known[max(row - max_gap, 0) : row + 1]) for row in rows)
+        return can_be_filled and any(is_known[origin : origin + pred_len])
+
+    settings = Settings(seq_len=seq_len, label_len=0, pred_len=pred_len, max_gap=max_gap)
+    ages = rows_since_value(np.where(is_known, 1.0, np.nan)[:, None])
+    expected = filter(is_usable, range(seq_len, len(is_known) - pred_len + 1))
+    assert usable_origins(ages, range(len(is_known)), settings).tolist() == list(expected)
+
+
+def test_no_window_crosses_a_long_gap():
+    frame = numbered(400).drop(range(100, 140))
+    windows, train, _, _ = windows_for(frame)
+    first, last = (train - 24).numpy(), (train + 5).numpy()
+    assert ((last < 140) | (first >= 140)).all()
+    assert (first == 140).any()
+    assert windows.truth(train)[1].any(1).all()
+
+
+def test_gaps_that_leave_no_window_are_named_with_the_flag():
+    frame = numbered(400).drop(range(265, 320))
+    with pytest.raises(UserError, match=r"validation rows hold no window.*--max_gap"):
+        windows_for(frame)
+
+
+def test_no_window_crosses_two_series_and_each_has_its_own_scale():
+    low, high = numbered(100), numbered(200).assign(level=lambda frame: frame.level + 1000)
+    windows, *parts = windows_for(panel(low=low, high=high))
+    assert [len(part) for part in parts] == [41 + 111, 5 + 15, 15 + 35]
+    origins = torch.cat(parts)
+    rows = torch.cat([windows.history(origins), windows.truth(origins)[0]], dim=1)
+    np.testing.assert_allclose(np.diff(windows.unscaled(rows, origins), axis=1), 1, atol=1e-3)
+    assert sorted(windows.scaler.mean[:, 0]) == [35, 1070]
+
+
+def test_missing_cells_are_filled_from_the_past_and_marked():
+    frame = numbered().assign(other=np.arange(40) ** 2.0)
+    frame.loc[[0, 11, 12], "level"] = np.nan
+    windows, *_ = windows_for(frame, seq_len=4, label_len=2, pred_len=3)
+    origin = torch.tensor([14])
+    history = windows.unscaled(windows.history(origin), origin)
+    np.testing.assert_allclose(history[0, :, 0], [10.5, 10.5, 10.5, 13.5], rtol=1e-6)
+    assert windows.values[0, 0] == 0
+    assert windows.truth(torch.tensor([10]))[1][0].T.tolist() == [[True, False, False], [True] * 3]
 
 
 def test_the_scaler_uses_the_population_deviation_and_spares_constant_columns():
-    values = np.array([[1.0, 0.1], [3.0, 0.1]] * 3)
-    scaler = Scaler.fit(values)
-    np.testing.assert_allclose(scaler.scale(values), [[-1, 0], [1, 0]] * 3, atol=1e-12)
-    np.testing.assert_allclose(scaler.unscale(np.array([[2.0]])), [[2.1]])
+    values = np.array([[1.0, 0.1], [3.0, 0.1]] * 3 + [[np.nan, np.nan]])
+    scaler = Scaler.fit([values])
+    np.testing.assert_array_equal(scaler.scale(values[:6], 0), [[-1, 0], [1, 0]] * 3)
+    np.testing.assert_allclose(scaler.unscale(np.array([[[2.0]]]), np.array([0])), [[[2.1]]])
+
+
+def test_a_series_without_values_or_spread_borrows_from_the_others():
+    scaler = Scaler.fit([np.array([[10.0], [30.0]]), np.full((2, 1), 7.0), np.empty((0, 1))])
+    assert scaler.mean[:, 0].tolist() == [20, 7, 13.5]
+    assert scaler.deviation[:, 0].tolist() == [10, 10, 10]
 
 
 @pytest.mark.parametrize(("label_len", "padding"), [(2, 0), (0, 1)])
-def test_a_window_holds_the_right_rows(label_len, padding):
-    frame = small_frame(20)[["date"]].assign(row=range(20))
+def test_a_published_network_is_given_the_right_rows(label_len, padding):
     sizes = {"seq_len": 4, "label_len": label_len, "pred_len": 3}
-    windows = unscaled_windows(frame, embed="fixed", padding=padding, **sizes)
-    origin = torch.tensor([10])
-    x_enc, enc_marks, x_dec, dec_marks = windows.model_inputs(origin)
-    assert x_enc.flatten().tolist() == enc_marks[0, :, 3].tolist() == [6, 7, 8, 9]
-    assert x_dec.flatten().tolist() == [8, 9][2 - label_len :] + [padding] * 3
+    windows, *_ = windows_for(numbered(), model="informer", embed="fixed", padding=padding, **sizes)
+    network, origin = build_network(windows.settings, windows.schema), torch.tensor([10])
+    x_enc, enc_marks, x_dec, dec_marks = network.informer_inputs(*windows.inputs(origin))
+    assert row_numbers(windows, x_enc, origin) == enc_marks[0, :, 3].tolist() == [6, 7, 8, 9]
+    assert row_numbers(windows, x_dec[:, :label_len], origin) == [8, 9][2 - label_len :]
+    assert x_dec[0, label_len:, 0].tolist() == [padding] * 3
     assert dec_marks[0, :, 3].tolist() == list(range(10 - label_len, 13))
-    assert windows.truth(origin).flatten().tolist() == [10, 11, 12]
-    beyond_the_file = windows.model_inputs(torch.tensor([20]))[3]
-    assert beyond_the_file[0, -3:, 3].tolist() == [20, 21, 22]
+    assert row_numbers(windows, windows.truth(origin)[0], origin) == [10, 11, 12]
+    beyond_the_file = windows.inputs(torch.tensor([40]))[1]
+    assert beyond_the_file[0, -3:, 3].tolist() == [16, 17, 18]
+
+
+def test_the_hybrid_s_calendar_follows_the_local_clock():
+    times = pd.date_range("2024-03-25", periods=300, freq="h", tz="Europe/Paris")
+    windows, *_ = windows_for(small_frame().assign(date=times))
+    at_noon = windows.marks[np.flatnonzero(times.hour == 12)]
+    assert len(at_noon.unique(dim=0)) == 1
 
 
 def test_values_that_overflow_are_refused():
     with pytest.raises(UserError, match="column 'b'"):
-        unscaled_windows(small_frame().assign(b=1e200))
+        windows_for(small_frame().assign(b=lambda frame: frame.a * 1e200))
 
 
-def test_seasonal_naive_repeats_the_last_season():
-    windows = unscaled_windows(small_frame(20)[["date"]].assign(row=range(20)))
-    forecast = baselines.seasonal_naive(windows, 4)(torch.tensor([10]))
-    assert forecast.flatten().tolist() == [6, 7, 8, 9, 6, 7]
-
-
-def test_the_linear_baseline_extends_waves_and_trends():
-    frame, steps = small_frame(), np.arange(300)
-    frame = pd.DataFrame({"date": frame["date"], "wave": 5 + np.sin(steps / 3), "line": steps / 50})
-    windows = unscaled_windows(frame)
-    train, validation, test = split_rows(300, windows.settings).origins(windows.settings)
-    forecast = forecast_all(baselines.linear(windows, train, validation), windows, test)
-    np.testing.assert_allclose(forecast, forecast_all(windows.truth, windows, test), atol=1e-4)
-
-
-def test_the_linear_baseline_is_penalised_when_fitting_would_be_overfitting():
-    windows = unscaled_windows(small_frame()[["date", "a"]], seq_len=100)
-    train, validation, test = split_rows(300, windows.settings).origins(windows.settings)
-    forecast = forecast_all(baselines.linear(windows, train, validation), windows, test)
-    assert forecast.std() < 0.3  # of white noise with deviation 1
-
-
-def test_scores_cover_every_window_in_both_units():
-    windows = unscaled_windows(small_frame()[["date", "a", "OT"]], batch_size=4)
-    scaler = Scaler(np.zeros(2), np.array([10.0, 1.0]))
-
-    def wrong_in_the_last_window(origins):
-        return windows.truth(origins) + (origins == 34)[:, None, None] * torch.tensor([2.0, -4.0])
-
-    scores = score(wrong_in_the_last_window, windows, range(30, 35), scaler)
-    expected = {"mse": 208 / 5, "mae": 12 / 5, "mse_scaled": 10 / 5, "mae_scaled": 3 / 5}
-    assert scores == pytest.approx(expected)
+def test_memory_does_not_grow_with_the_windows():
+    frame, peaks = small_frame(20_000), []
+    for seq_len in (24, 24, 2400):  # the first loads modules
+        tracemalloc.start()
+        windows, *_ = windows_for(frame, seq_len=seq_len)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert windows.values.shape == (20_006, 3)
+    assert peaks[2] < 1.1 * peaks[1]

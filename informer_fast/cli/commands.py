@@ -1,0 +1,159 @@
+"""What each command does. Each imports only what it needs: `inspect` does without torch."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import fields
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from informer_fast.cli import published
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading import ReadOptions
+from informer_fast.forecast.settings import Settings, checked
+
+if TYPE_CHECKING:
+    import torch
+
+    from informer_fast.forecast.experiment import Job
+    from informer_fast.forecast.run import Run
+
+say = partial(print, flush=True)
+
+
+def say_aside(line: str) -> None:
+    """For when standard output is the result."""
+    print(line, file=sys.stderr, flush=True)
+
+
+def train(args: Namespace) -> int:
+    options = _options(args)
+    args.file = published.data_file(args)
+    from informer_fast.forecast.experiment import find_run, run_job
+    from informer_fast.forecast.team import local_rank, process_count
+
+    if args.use_multi_gpu and args.devices and args.gpu is None:
+        args.gpu = published.gpu_of_process(args.devices, local_rank(), _gpu_count(args))
+    job = _job(args)
+    if local_rank() == 0:
+        for note in published.notes(args, job.device.type, process_count()):
+            say(f"Note: {note}")
+    if args.is_training:
+        run_job(job, options)
+        return 0
+    args.run = find_run(job, options)
+    reading = {name: options[name] for name in options.keys() & _names(ReadOptions) - {"cols"}}
+    _print_scores(_open_run(args).evaluate(args.file, say=say, **reading))
+    return 0
+
+
+def finetune(args: Namespace) -> int:
+    options = _options(args)
+    from informer_fast.forecast.experiment import run_job
+
+    run_job(_job(args, _open_run(args)), options)
+    return 0
+
+
+def predict(args: Namespace) -> int:
+    options = _options(args)
+    _check_output("--out", args.out, args)
+    from informer_fast.forecast.future import csv_bytes
+    from informer_fast.forecast.run_folder import write_atomically
+
+    frame = _open_run(args).predict(args.file, say=say if args.out else say_aside, **options)
+    if args.out:
+        write_atomically(args.out, csv_bytes(frame))
+        say(f"Saved {len(frame)} rows, from {frame.iat[0, 0]} to {frame.iat[-1, 0]}, in {args.out}")
+    else:
+        sys.stdout.buffer.write(csv_bytes(frame))
+        sys.stdout.flush()
+    return 0
+
+
+def evaluate(args: Namespace) -> int:
+    options = _options(args)
+    _check_output("--report", args.report, args)
+    tell = say_aside if args.json else say
+    metrics = _open_run(args).evaluate(args.file, args.report, say=tell, **options)
+    if args.json:
+        say(json.dumps(metrics, indent=2))
+    else:
+        _print_scores(metrics)
+    return 0
+
+
+def inspect(args: Namespace) -> int:
+    options = ReadOptions(**_options(args))
+    from informer_fast.forecast.reading import read_table
+
+    table = read_table(args.file, options)
+    say(json.dumps(table.describe(), indent=2) if args.json else table.summary())
+    return 0
+
+
+def doctor(_: Namespace) -> int:
+    from informer_fast.doctor import run
+
+    return run()
+
+
+def _names(options: Any) -> set[str]:
+    return {option.name for option in fields(options)}
+
+
+def _options(args: Namespace) -> dict[str, Any]:
+    """The typed flags that are fields of `Settings` or `ReadOptions`, checked."""
+    options = {}
+    for kind in (Settings, ReadOptions):
+        options |= checked(kind, {k: v for k, v in vars(args).items() if k in _names(kind)})
+    return options
+
+
+def _gpu_count(args: Namespace) -> int:
+    import torch
+
+    return torch.cuda.device_count() if args.use_gpu is not False else 0
+
+
+def _device(args: Namespace) -> "torch.device":
+    from informer_fast.forecast.devices import choose_device
+
+    count = _gpu_count(args)
+    if args.gpu and not 0 <= args.gpu < count:
+        raise UserError(f"--gpu {args.gpu} was asked for, but {count} GPUs are in use, from 0 up")
+    if not count:
+        return choose_device("cpu")
+    return choose_device(None if args.gpu is None else f"cuda:{args.gpu}")
+
+
+def _job(args: Namespace, parent: "Run | None" = None) -> "Job":
+    from informer_fast.forecast.experiment import Job
+
+    checkpoints = args.checkpoints or Path("checkpoints")
+    return Job(
+        args.file, args.out, _device(args), args.overwrite, args.resume, checkpoints, say, parent
+    )
+
+
+def _open_run(args: Namespace) -> "Run":
+    from informer_fast.forecast.run import Run
+
+    return Run(args.run, _device(args))
+
+
+def _check_output(flag: str, path: Path | None, args: Namespace) -> None:
+    if path is None:
+        return
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise UserError(f"{flag} {path} must name a file in a folder that exists")
+    kept = [args.file, *args.run.glob("*.json"), *args.run.glob("*.safetensors")]
+    if path.exists() and any(file.exists() and file.samefile(path) for file in kept):
+        raise UserError(f"{flag} {path} would replace a file that this command reads")
+
+
+def _print_scores(metrics: dict[str, Any]) -> None:
+    from informer_fast.forecast.scores import format_metrics
+
+    say(f"\nScores on {metrics['test_windows']} windows:\n{format_metrics(metrics)}")

@@ -1,0 +1,76 @@
+"""The loss of a forecast, and its value on the validation windows."""
+
+import torch
+from torch import Tensor
+
+from informer_fast.forecast.hybrid import HybridNetwork
+from informer_fast.forecast.network import Network
+from informer_fast.forecast.team import Team
+from informer_fast.forecast.windows import Windows
+
+_TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_PERIODS = 8
+_STANDARD_ERRORS = 1.5
+
+
+class Loss:
+    """The point forecast's error, plus twice the quantiles' mean pinball loss."""
+
+    def __init__(self, windows: Windows) -> None:
+        settings, device = windows.settings, windows.device
+        self._windows = windows
+        weights = torch.arange(1, settings.pred_len + 1, device=device) ** settings.horizon_weight
+        self._step_weights = (weights / weights.mean())[:, None]
+        self._levels = torch.tensor(settings.quantiles, device=device)
+
+    def terms(self, forecast: Tensor, origins: Tensor) -> tuple[Tensor, Tensor]:
+        """For each forecast value `[...,B,pred_len,targets,outputs]`, its part of the loss.
+
+        A missing target's is zero. The second result counts the others.
+        """
+        settings = self._windows.settings
+        truth, observed = self._windows.truth(origins)
+        errors = truth[..., None] - forecast
+        if settings.inverse:
+            errors = errors * self._windows.units(origins)[1][..., None].float()
+        point, rest = errors[..., :1], errors[..., 1:]
+        terms = point.square() if settings.loss == "mse" else point.abs()
+        if settings.quantiles:
+            pinball = torch.maximum(self._levels * rest, (self._levels - 1) * rest)
+            terms = torch.cat([terms, pinball * (2 / len(self._levels))], dim=-1)
+        return terms * (observed * self._step_weights)[..., None], observed.sum()
+
+
+@torch.no_grad()
+def validate(network: Network, windows: Windows, origins: Tensor, team: Team) -> float:
+    """The mean loss. For the hybrid, this first sets how far each correction is trusted.
+
+    A correction must beat the linear path by more than its gain varies between periods of the
+    validation rows. A gain from one lucky week does not last.
+    """
+    team.adopt_buffers(network.eval())
+    loss, pred_len = Loss(windows), windows.settings.pred_len
+    is_hybrid = isinstance(network, HybridNetwork)
+    trusts = network.trust.new_tensor(_TRUSTS if is_hybrid else [1.0])
+    borders = _period_borders(origins, pred_len)
+    sums = trusts.new_zeros(len(trusts), _PERIODS, *network.outputs, dtype=torch.float64)
+    count = origins.new_zeros(())
+    for batch in windows.batches(team.share(origins)):
+        base, correction = network(*windows.inputs(batch))
+        periods = torch.bucketize(windows.rows(batch, 0, pred_len), borders, right=True).flatten()
+        for trust, total in zip(trusts, sums, strict=True):
+            terms, observed = loss.terms(base + trust * correction, batch)
+            total.index_add_(0, periods, terms.flatten(0, 1).double())
+        count += observed
+    sums, count = team.total(sums), team.total(count)
+
+    changes = sums - sums[0]
+    best = (changes.sum(1) + _STANDARD_ERRORS * _PERIODS**0.5 * changes.std(1)).argmin(0)
+    network.trust.copy_(trusts[best])
+    return float(sums.sum(1).gather(0, best[None]).sum() / count)
+
+
+def _period_borders(origins: Tensor, pred_len: int) -> Tensor:
+    """Periods hold rows, not windows, since windows that overlap share their luck."""
+    rows = torch.cat([origins, origins + pred_len // 2, origins + pred_len - 1]).sort().values
+    return rows[torch.arange(1, _PERIODS, device=rows.device) * len(rows) // _PERIODS]

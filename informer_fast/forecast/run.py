@@ -1,0 +1,197 @@
+"""A finished run, opened from its folder, and what it can do with further data."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+import torch
+
+from informer_fast.forecast.devices import choose_device, isolated
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.evaluation import Evaluation
+from informer_fast.forecast.future import forecast_frame, forecast_future
+from informer_fast.forecast.hybrid import build_network
+from informer_fast.forecast.linear import fit_ridge
+from informer_fast.forecast.reading import ReadOptions, read_table
+from informer_fast.forecast.record import Record, sort_options
+from informer_fast.forecast.run_folder import write_atomically
+from informer_fast.forecast.scaling import Scaler
+from informer_fast.forecast.settings import Settings
+from informer_fast.forecast.splits import longest_gap, split_rows
+from informer_fast.forecast.table import Table, listed
+from informer_fast.forecast.windows import Windows
+
+Data = pd.DataFrame | str | os.PathLike[str]
+Say = Callable[[str], None]
+
+
+def name_of(data: Data) -> str:
+    return "DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name
+
+
+def read(data: Data, options: dict[str, Any], hints: dict[str, Any] | None = None) -> Table:
+    source = data if isinstance(data, pd.DataFrame) else Path(data)
+    return read_table(source, ReadOptions(**options), hints)
+
+
+def silent(_: str) -> None:
+    pass
+
+
+class Run:
+    """Opening one reads JSON and safetensors only, so it runs no code from the folder.
+
+    Attributes:
+        folder: where it is saved.
+        metrics: the content of its metrics.json.
+        record: its settings, schema, splits and scaler.
+        network: the model, in evaluation mode.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], device: torch.device | str | None = None
+    ) -> None:
+        self.folder, self.device = Path(folder), choose_device(device)
+        if not (self.folder / "run.json").is_file():
+            is_unfinished = Path(f"{self.folder.resolve()}.unfinished").is_dir()
+            hint = "; finish it by repeating its command with --resume" if is_unfinished else ""
+            raise UserError(f"{folder} is not a run: it has no run.json{hint}")
+        try:
+            self.metrics = json.loads((self.folder / "metrics.json").read_bytes())
+            content = json.loads((self.folder / "run.json").read_bytes())
+            self.record = Record.from_json(content, self.metrics)
+            # The kernel that trained it may not exist here.
+            self.settings = replace(self.record.settings, backend="auto")
+            with isolated(self.device):
+                self.network = build_network(self.settings, self.record.schema)
+            self.network.load_weights(self._tensors("model"))
+            has_ridge = (self.folder / "linear.safetensors").is_file()
+            self._ridge = self._tensors("linear")["ridge"].to(self.device) if has_ridge else None
+        except UserError as error:
+            raise UserError(f"the run {folder} cannot be opened: {error}") from None
+        except (ValueError, LookupError, TypeError, RuntimeError, safetensors.SafetensorError) as e:
+            raise UserError(f"the run {folder} is damaged: {type(e).__name__}: {e}") from None
+        self.network.to(self.device).eval()
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    def predict(self, data: Data, *, say: Say = silent, **options: Any) -> pd.DataFrame:
+        """The `pred_len` steps after the last row of each series, in the data's own units.
+
+        Args:
+            say: is given each line that the command would print.
+            options: those for reading, and `max_gap`.
+        """
+        table, settings = self._read(data, options, say)
+        windows = self._windows(table, settings, [len(s.times) for s in table.series], say)
+        with isolated(self.device):
+            return forecast_frame(windows, *forecast_future(self.network, windows, say))
+
+    def evaluate(
+        self,
+        data: Data,
+        report: str | os.PathLike[str] | None = None,
+        *,
+        say: Say = silent,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Scores, as in metrics.json, on every window outside the period that the run learned from.
+
+        Args:
+            report: where to write them as an HTML page too.
+            say, options: as for `predict`.
+        """
+        table, settings = self._read(data, options, say)
+        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
+        windows = self._windows(table, settings, fitted_rows, say)
+        origins, notes = self._unseen_origins(windows, fitted_rows), []
+        if not (is_unseen := len(origins) > 0):
+            origins = windows.origins([range(len(series.times)) for series in table.series])
+            notes.append(
+                "Every window lies in the period that the run learned from. If this is the same "
+                "data, the scores are better than new data would give."
+            )
+        if not len(origins):
+            raise UserError(
+                f"the file holds no window: the run needs {settings.seq_len + settings.pred_len} "
+                f"rows in which no more than {longest_gap(settings)} in a row are missing"
+            )
+        ridge = self._ridge if self._ridge is not None else self._refitted_ridge(windows)
+        if ridge is None:
+            notes.append("This run kept no linear baseline, which needs the rows it trained on.")
+        for note in notes:
+            say(f"Note: {note}")
+        with isolated(self.device):
+            result = Evaluation.run(self.network, windows, origins, ridge, say is not silent)
+            if report is not None:
+                notes += table.notes
+                page = result.report(name_of(data), self.record.compute, notes, self.metrics)
+                write_atomically(Path(report), page)
+        return result.metrics() | {"unseen": is_unseen}
+
+    def read(self, data: Data, options: dict[str, Any]) -> Table:
+        """`data` with the run's columns. How the run's own file was read settles any doubt."""
+        schema = self.record.schema
+        # Naming the columns keeps a fault in any other from mattering.
+        cols = {"cols": tuple(schema.columns), "repeats": self.record.reading.repeats}
+        return schema.conform(read(data, cols | options, schema.conventions))
+
+    def scaler_for(self, table: Table, own: Scaler) -> Scaler:
+        """The run's scaler for the series that it knows, and their `own` for the others."""
+        numbers, ours = self.record.schema.known_series(table), self.record.scaler
+        rows = [number or 0 for number in numbers]
+        is_known = np.array([number is not None for number in numbers])
+        return Scaler(ours.mean[rows], ours.deviation[rows]).where(is_known[:, None], own)
+
+    def _tensors(self, name: str) -> dict[str, torch.Tensor]:
+        return safetensors.torch.load((self.folder / f"{name}.safetensors").read_bytes())
+
+    def _read(self, data: Data, options: dict[str, Any], say: Say) -> tuple[Table, Settings]:
+        changes, reading = sort_options(options)
+        if fixed := (changes.keys() - {"max_gap"}) | (reading.keys() & {"cols"}):
+            raise UserError(f"--{min(fixed)} was fixed when the run was trained")
+        table = self.read(data, reading)
+        say(table.summary())
+        return table, replace(self.settings, **changes)
+
+    def _windows(
+        self, table: Table, settings: Settings, fitted_rows: list[int], say: Say
+    ) -> Windows:
+        series = list(zip(table.series, self.record.schema.known_series(table), strict=True))
+        if new := [one.name or "unnamed" for one, number in series if number is None]:
+            say(f"Note: new series are scaled by their own rows: {listed(new)}")
+        own = Scaler.fit([s.values[:n] for s, n in zip(table.series, fitted_rows, strict=True)])
+        scaler = self.scaler_for(table, own)
+        return Windows(table, self.record.schema, scaler, settings, self.device)
+
+    def _unseen_origins(self, windows: Windows, fitted_rows: list[int]) -> torch.Tensor:
+        schema, table = self.record.schema, windows.table
+        before, after = [], []
+        each = zip(table.series, schema.known_series(table), fitted_rows, strict=True)
+        for series, number, fitted in each:
+            seen = range(fitted) if number is None else schema.learned_rows(number, series.times)
+            end = len(series.times)
+            if number is not None and self._is_own_file(number, end, seen):
+                end = self.record.splits[number].test  # a published split leaves rows over
+            before.append(range(seen.start))
+            after.append(range(seen.stop, end))
+        return torch.cat([windows.origins(before), windows.origins(after)]).sort().values
+
+    def _is_own_file(self, number: int, rows: int, seen: range) -> bool:
+        schema, split = self.record.schema, self.record.splits[number]
+        return rows == schema.rows and seen == range(split.validation) and rows >= split.test
+
+    def _refitted_ridge(self, windows: Windows) -> torch.Tensor | None:
+        """Format 1 kept none, but its one series may start with the rows that gave it."""
+        split, (series, *others) = self.record.splits[0], windows.table.series
+        if others or self.record.schema.learned_rows(0, series.times) != range(split.validation):
+            return None
+        train, validation = (windows.origins([rows]) for rows in split.parts()[:2])
+        return fit_ridge(windows, train, validation) if len(train) and len(validation) else None

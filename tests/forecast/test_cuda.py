@@ -1,0 +1,77 @@
+"""What only a GPU can show of the trainer."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from informer_fast.forecast import Run, training
+from informer_fast.forecast.graphs import CapturedStep, fused_adam, set_rate
+from informer_fast.forecast.hybrid import build_network
+from informer_fast.forecast.team import Team
+from tests.forecast.small import small_frame, tiny_run, windows_for
+from tests.model.small import needs_cuda
+
+pytestmark = [needs_cuda, pytest.mark.usefixtures("workspace")]
+
+
+def trainer_for(**options):
+    windows, train, validation, _ = windows_for(small_frame(), torch.device("cuda", 0), **options)
+    network = build_network(windows.settings, windows.schema).cuda()
+    return training.Trainer(network, windows, train, validation, Team())
+
+
+def test_cuda_graph_takes_each_batch_and_rate_as_eager_steps_do():
+    def weights_after(wrap):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 1).cuda()
+        optimizer = fused_adam(model.parameters(), 0.1)
+
+        def step(x):
+            optimizer.zero_grad()
+            loss = (model(x) - 1).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        wrapped = wrap(step)
+        for number, batch in enumerate(torch.randn(8, 16, 4).cuda(), start=1):
+            set_rate(optimizer, 0.1 / number)
+            wrapped(batch)
+        return model.weight.detach()
+
+    assert_close(weights_after(CapturedStep), weights_after(lambda step: step))
+
+
+@pytest.mark.parametrize("options", [{"model": "informer"}, {"quantiles": [0.1], "inverse": True}])
+def test_cuda_step_is_captured_and_never_waits_for_the_device(options):
+    trainer = trainer_for(use_amp=True, clip_grad=1, **options)
+    assert isinstance(trainer.step, CapturedStep)
+    batches = trainer.train[:160].split(16)
+    for batch in batches[:5]:
+        trainer.step(batch)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = torch.stack([trainer.step(batch).clone() for batch in batches[5:]])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert losses.isfinite().all()
+    assert len(losses.unique()) == 5
+
+
+def test_cuda_published_sampling_trains_without_a_graph():
+    trainer = trainer_for(model="informer", sampling="published", batch_size=16)
+    assert not isinstance(trainer.step, CapturedStep)
+    assert trainer.train_epoch(1) > 0
+
+
+@pytest.mark.parametrize("model", ["hybrid", "informer"])
+def test_cuda_run_matches_the_cpu_s_and_opens_there(model):
+    # With every query selected and no dropout, the two devices draw nothing that matters.
+    options = {"model": model, "batch_size": 16, "dropout": 0, "factor": 24, "do_predict": True}
+    on_cpu, on_gpu = tiny_run(**options), tiny_run(device="cuda", output_attention=True, **options)
+    assert "on cuda:0" in on_gpu.record.compute
+    scores = on_gpu.metrics["test"]
+    assert scores["linear"] == pytest.approx(on_cpu.metrics["test"]["linear"], rel=1e-3)
+    assert scores["model"] == pytest.approx(on_cpu.metrics["test"]["model"], rel=0.05)
+    reopened = Run(on_gpu.folder, "cpu").evaluate(small_frame())["test"]
+    assert reopened["model"] == pytest.approx(scores["model"], rel=1e-2)

@@ -1,0 +1,179 @@
+"""What a saved run does with further data, through the Python API."""
+
+import io
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pandas.testing import assert_frame_equal
+
+from informer_fast.forecast import Run, UserError, evaluation, finetune, inspect
+from informer_fast.forecast.future import csv_bytes
+from tests.forecast.small import panel, read_json, small_frame, snapshot, tiny_run
+
+pytestmark = pytest.mark.usefixtures("workspace", "no_report")
+RELEASED = Path(__file__).parent / "released"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    frame = small_frame()[["date", "OT", "a", "b"]]
+    return tiny_run(frame, tmp_path_factory.mktemp("shared") / "run", train_epochs=2)
+
+
+@pytest.fixture
+def copied(run):
+    return Path(shutil.copytree(run.folder, "copy"))
+
+
+def test_a_forecast_has_the_user_s_dates_columns_and_units(run):
+    forecast, truth = run.predict(small_frame()), small_frame(306)[300:].reset_index(drop=True)
+    assert list(forecast) == ["date", "OT", "a", "b"]
+    assert forecast["date"].tolist() == truth["date"].tolist()
+    np.testing.assert_allclose(forecast["b"], truth["b"], atol=15)
+    assert csv_bytes(forecast) == (run.folder / "forecast.csv").read_bytes()
+
+
+def test_only_the_last_rows_of_the_named_columns_matter(run):
+    frame = small_frame()
+    other = frame[["b", "OT", "date", "a"]][-24:].assign(extra=1.5, remark="text")
+    assert_frame_equal(run.predict(other.rename(columns={"OT": "ot "})), run.predict(frame))
+    assert_frame_equal(run.predict(frame.set_index("date")), run.predict(frame))
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [
+        (small_frame().drop(columns="b"), "no column 'b'"),
+        (small_frame().assign(a="text"), "column 'a' cannot be used"),
+        (small_frame(step="D"), "step D, but the run was trained on rows with step h"),
+        (small_frame().drop(columns="date"), "no dates"),
+        (small_frame(23), "has 23 rows, and the run needs 24"),
+        (small_frame().drop(range(280, 295)), "gap of 15 rows"),
+    ],
+)
+def test_data_that_the_run_cannot_use_is_refused(run, frame, cause):
+    with pytest.raises(UserError, match=cause):
+        run.predict(frame)
+
+
+def test_a_long_gap_is_filled_on_request(run):
+    assert len(run.predict(small_frame().drop(range(280, 295)), max_gap=15)) == 6
+
+
+def test_published_sampling_forecasts_the_same_twice():
+    run = tiny_run(model="informer", sampling="published", factor=1)
+    first = run.predict(small_frame())
+    torch.manual_seed(5)
+    assert csv_bytes(run.predict(small_frame())) == csv_bytes(first)
+
+
+def test_evaluation_scores_every_window_that_the_run_has_not_learned(run):
+    assert run.evaluate(small_frame())["test"] == run.metrics["test"]
+    frames = [small_frame(400), small_frame(100, start="2025-01-01"), small_frame(100)]
+    results = [run.evaluate(frame) for frame in frames]
+    found = [(result["test_windows"], result["unseen"]) for result in results]
+    assert found == [(155, True), (71, True), (71, False)]
+    with pytest.raises(UserError, match="needs 30 rows"):
+        run.evaluate(small_frame(29))
+
+
+def test_series_are_matched_by_name_and_new_ones_scale_themselves():
+    small, large = small_frame(), small_frame(seed=1).assign(b=lambda frame: frame.b * 1000)
+    run, lines = tiny_run(panel(small=small, large=large), target="b"), []
+    both = run.predict(panel(small=small, large=large)).set_index("site")
+    other = run.predict(panel(new=large, small=small, brief=small[:5]), say=lines.append)
+    assert list(other) == ["date", "site", "b"]
+    other = other.set_index("site")
+    assert_frame_equal(other.loc["small"], both.loc["small"], rtol=1e-5)
+    np.testing.assert_allclose(other.loc["new", "b"], both.loc["large", "b"], rtol=0.01)
+    assert "series 'brief' has 5 rows" in lines[-1]
+
+
+def test_forecast_times_keep_the_zone_and_cross_a_clock_change():
+    times = pd.date_range(end="2024-03-31 00:00", periods=300, freq="h", tz="Europe/Paris")
+    frame = small_frame().assign(date=times)
+    lines = csv_bytes(tiny_run(frame).predict(frame)).decode().splitlines()
+    assert [line[11:25] for line in lines[1:3]] == ["01:00:00+01:00", "03:00:00+02:00"]
+
+
+def test_names_stay_text_in_a_spreadsheet():
+    names = ["=1+1", "@SUM(A1)", " -x", "+1", 'a,"b"\rc', "-5", "Côte"]
+    frame = pd.DataFrame([[-1.5] * 7] * 7, columns=names).assign(site=names)
+    cells = pd.read_csv(io.BytesIO(csv_bytes(frame)), dtype=str)
+    expected = [f"'{name}" for name in names[:4]] + names[4:]
+    assert list(cells.columns[:7]) == cells["site"].tolist() == expected
+    assert cells.iat[0, 0] == "-1.5"
+
+
+def test_the_report_is_given_the_run_s_own_numbers(monkeypatch):
+    pages = []
+    monkeypatch.setattr(evaluation, "render_report", lambda data: pages.append(data) or "")
+    run = tiny_run(model="informer", inverse=True, factor=1)
+    (data,) = pages
+    assert data.scores == run.metrics["test"]
+    last = data.windows[-1]
+    np.testing.assert_allclose(last.forecast, np.load(run.folder / "pred.npy")[-1], atol=1e-3)
+    np.testing.assert_array_equal(last.truth, small_frame().iloc[-6:, 1:])
+    assert last.times.tolist() == small_frame()["date"][-30:].tolist()
+    for layer in data.attention:
+        is_uneven = np.ptp(layer.weights, axis=2) > 0
+        assert [np.flatnonzero(head).tolist() for head in is_uneven] == layer.selected.tolist()
+    assert [layer.weights.shape for layer in data.attention] == [(2, 24, 24), (2, 12, 12)]
+
+
+def test_inspect_describes_a_frame():
+    assert inspect(small_frame(), cols=["b"])["columns"] == ["b"]
+
+
+def test_opening_a_run_unpickles_nothing(copied, monkeypatch):
+    for module, name in ((torch, "load"), (np, "load"), (pickle, "load"), (pickle, "loads")):
+        monkeypatch.delattr(module, name)
+    assert len(Run(copied).predict(small_frame())) == 6
+
+
+@pytest.mark.parametrize(
+    "name", ["run.json", "metrics.json", "model.safetensors", "linear.safetensors"]
+)
+def test_a_damaged_run_is_refused(copied, name):
+    (copied / name).write_bytes((copied / name).read_bytes()[:-20])
+    with pytest.raises(UserError, match="is damaged"):
+        Run(copied)
+
+
+def test_a_later_format_is_refused(copied):
+    (copied / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(UserError, match=r"has format 3.*upgrade"):
+        Run(copied)
+
+
+def test_format_1_repeats_its_forecast_and_scores_and_is_left_unchanged():
+    folder, file = RELEASED / "format_1", RELEASED / "data.csv"
+    before, run = snapshot(folder), Run(folder, "cpu")
+    scaler = read_json(folder / "run.json")["scaler"]
+    forecast = run.predict(file).set_index("date")
+    scaled = (forecast[["a", "b", "OT"]] - scaler["mean"]) / scaler["deviation"]
+    np.testing.assert_allclose(scaled, np.load(folder / "real_prediction.npy")[0], atol=1e-5)
+    assert forecast.index[0] == pd.Timestamp("2024-01-06")
+
+    found, stored = run.evaluate(file, "page.html"), read_json(folder / "metrics.json")
+    assert found["test_windows"] == stored["test_windows"]
+    for name, scores in stored["test"].items():
+        assert {key: found["test"][name][key] for key in scores} == pytest.approx(scores, rel=1e-5)
+    assert snapshot(folder) == before
+
+
+def test_format_1_scores_later_rows_and_is_fine_tuned():
+    run, later = Run(RELEASED / "format_1"), small_frame(start="2025-01-01")
+    assert list(run.evaluate(later)["test"]) == [
+        "model",
+        "last_value",
+        "seasonal_naive",
+        "moving_average",
+    ]
+    assert finetune(run, later, say=None).metrics["best_epoch"] > 0
