@@ -64,7 +64,8 @@ def split_text(data: bytes, context: Context) -> Cells:
     if re.match(rb'\s*(\[\s*)?\{\s*"', data[:100]):
         raise UserError("it is JSON; save it as CSV or Parquet")
     # A spreadsheet that was not told the separator saves each line as one quoted cell.
-    if all(_QUOTED_LINE.fullmatch(line) for line in top_lines(data, 5)):
+    top = top_lines(data, 5)
+    if all(_QUOTED_LINE.fullmatch(t) and kind_of(t.strip('"\r\n')) is not Kind.NUMBER for t in top):
         data = re.sub(rb'(?m)^"|"(?=\r?$)', b"", data).replace(b'""', b'"')
     separator = given_separator(context.options.sep) or find_separator(top_lines(data, count))
     if separator == " ":

@@ -5,7 +5,7 @@ import psutil
 from informer_fast.forecast.errors import UserError
 
 PEAK_PER_BYTE = 3  # of a text: its bytes, decoded, and encoded again
-PEAK_PER_CELL = 32  # its place in a column, its number, and that number on the grid
+PEAK_PER_CELL = 36  # its place in a column, its number, and that number on the grid
 
 
 def require_memory(size: float, what: str, fix: str = "use a part of it") -> None:

@@ -44,8 +44,6 @@ def find_separator(lines: list[str]) -> str:
     if declared := re.match(r'"?sep=([,;|\t])', "".join(lines[:1])):
         return declared[1]
     candidates = [mark for mark in ",;\t| " if any(mark in line for line in lines[-40:])]
-    if len(candidates) == 1 and all(candidates[0] in line for line in lines[:1]):
-        return candidates[0] if candidates != [" "] or " " in lines[-1] else NO_SEPARATOR
     if all(len(line) < 100 for line in lines):
         candidates.append(NO_SEPARATOR)
     return max(candidates or [","], key=lambda separator: _merit(lines, separator))
@@ -73,6 +71,7 @@ def _merit(lines: list[str], separator: str) -> tuple[bool, float]:
     if separator == NO_SEPARATOR:
         # "1,5" is one number only below a header of one name.
         is_one = bool(headers) and not re.search(r"[,;\t|]", headers[-1][0])
+        is_one |= all(line.count('"') == 2 and line.startswith('"') for line in lines)
         return is_one and set(kinds) == {Kind.NUMBER}, 2 * share if is_one else 0
     fits = any(len(row) >= max(width - 1, 2) for row in headers[:100]) or not headers
     # Spaces also occur inside cells, so they separate only where nothing else fits.

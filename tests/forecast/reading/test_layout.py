@@ -127,6 +127,7 @@ def test_two_rows_that_both_repeat_give_the_names_together(read, header):
     [
         "load\n1.5\n\n0.5\n7.5\n",
         "load\n1,5\nNA\n0,5\n7,5\n",
+        '"load, kW"\n"1,5"\n"NA"\n"0,5"\n"7,5"\n',
         "Energy use\n1.5\nNA\n0.5\n7.5\nTotal\n",
         "1.5\nNA\n0.5\n7.5\n",
     ],
