@@ -10,11 +10,11 @@ from pandas.tseries.frequencies import to_offset
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.spacing import DAY, HOUR, SECOND, gaps_within, usual_gap
+from informer_fast.forecast.time_marks import freq_of, step_seconds
 
 _MINUTE, _WEEK, _MONTH = 60 * SECOND, 7 * DAY, 30.44 * DAY
 _MONDAY = 4 * DAY  # the first of 1970
-# The published letters, each with the shortest step that it covers.
-_LETTERS = {"m": 28 * DAY, "w": _WEEK, "d": DAY, "h": HOUR, "t": _MINUTE, "s": SECOND}
+_LETTERS = {"w": _WEEK, "d": DAY, "h": HOUR, "t": _MINUTE, "s": SECOND}
 _ROUND_STEPS = np.array(
     [
         *(n * unit for unit in (100, 1000, 10_000, 100_000) for n in (1, 2, 5)),
@@ -174,17 +174,14 @@ def _claimed_length(claim: str) -> int:
 
 def _check_claim(claim: str, step: str) -> None:
     """A bare letter names a kind of step, as t does for 15min. A count makes it exact."""
-    offset = to_offset(step)
-    grid = pd.date_range("2001-01-01", periods=13, freq=step)
-    shortest = (grid[1:] - grid[:-1]).min() // pd.Timedelta(microseconds=1)
-    actual = next((letter for letter, least in _LETTERS.items() if shortest >= least), "s")
-    actual = "b" if step == "B" else actual
+    actual = freq_of(step)
     if parts := _split_claim(claim):
         count, letter = parts
         if count and letter not in "bm":
-            agrees = actual != "b" and shortest == count * _LETTERS[letter]
+            agrees = fixed_length(step) == count * _LETTERS[letter]
         else:
-            agrees = letter == actual and count in (None, offset.n, round(shortest / _MONTH))
+            months = round(step_seconds(step) * SECOND / _MONTH)
+            agrees = letter == actual and count in (None, to_offset(step).n, months)
     else:
         agrees = None
         with suppress(ValueError):
