@@ -177,6 +177,7 @@ class AttentionLayer(nn.Module):
         return (
             fusion.takes(x)
             and (fusion.is_plain(inner, ProbAttention) or fusion.is_plain(inner, FullAttention))
+            and not getattr(inner, "output_attention", False)
             and all(fusion.is_plain(each, nn.Linear) for each in (*linears, self.out_projection))
         )
 
@@ -184,10 +185,8 @@ class AttentionLayer(nn.Module):
         """The same, less the products whose results are repeated, zero or never read."""
         inner: Any = self.inner_attention
         unread = first_row * self.n_heads // x.shape[1] if self.mix else 0
-        heads, first_output = (
-            self.n_heads - unread,
-            unread * (self.query_projection.out_features // self.n_heads),
-        )
+        heads = self.n_heads - unread
+        first_output = unread * (self.query_projection.out_features // self.n_heads)
         q = fusion.affine(self.query_projection, first_output)
         k = fusion.affine(self.key_projection, first_output)
         v = fusion.affine(self.value_projection, first_output)

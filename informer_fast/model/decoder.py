@@ -35,7 +35,8 @@ class DecoderLayer(nn.Module):
         x = fusion.add_norm(x[:, first_row:], attended, self.dropout, self.norm1)
         attended, weights = self.cross_attention(x, memory, need_map=need_map)
         x = fusion.add_norm(x, attended, self.dropout, self.norm2)
-        return fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm3), weights
+        x = fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm3, result_of=self)
+        return x, weights
 
 
 class Decoder(nn.Module):
@@ -54,4 +55,4 @@ class Decoder(nn.Module):
             x, weights = layer(x, memory, first_row, need_maps)
             if need_maps:
                 maps.append(weights[:, :, -out_len:])
-        return fusion.normalise(x, self.norm), maps
+        return self.norm(x), maps

@@ -77,9 +77,9 @@ class Embedding(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, marks: Tensor) -> Tensor:
-        values = self.value_embedding(x)
+        values = self.value_embedding(fusion.private(x))
         _, length, d_model = values.shape
-        # The weights' dtype keeps the residual stream in float32 under autocast.
         table = _cached_sinusoids if fusion.takes(values) else sinusoids
+        # The weights' dtype keeps the residual stream in float32 under autocast.
         positions = table(length, d_model, x.device).to(self.value_embedding.weight.dtype)
         return fusion.add_dropout(values, positions, self.temporal_embedding(marks), self.dropout)

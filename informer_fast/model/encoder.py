@@ -24,7 +24,8 @@ class EncoderLayer(nn.Module):
     def forward(self, x: Tensor, need_map: bool) -> tuple[Tensor, Tensor | None]:
         attended, weights = self.attention(x, x, need_map=need_map)
         x = fusion.add_norm(x, attended, self.dropout, self.norm1)
-        return fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm2), weights
+        x = fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm2, result_of=self)
+        return x, weights
 
 
 class Distilling(nn.Module):
@@ -54,7 +55,7 @@ class Encoder(nn.Module):
             maps.append(weights)
             if i < len(self.conv_layers):
                 x = self.conv_layers[i](x)
-        return fusion.normalise(x, self.norm), maps
+        return self.norm(x), maps
 
 
 class EncoderStack(nn.Module):

@@ -1,15 +1,19 @@
 """Runs a few modules as one fused layer where that is possible, and one after another elsewhere.
 
-The last lines of each function define what it computes. They run on accelerators, in float64 or
-with half-precision weights, under tracing, and whenever a module is hooked, wrapped or replaced.
+Each layer's function ends with the modules' own calls, which define what it computes. Those run on
+accelerators, with weights that are not float32, under tracing and torch's other modes, and whenever
+a module is hooked, wrapped or replaced.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 from torch.nn.modules import module as modules
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from informer_fast.kernels import layers, native
 from informer_fast.kernels.attention import runs_eagerly
@@ -23,14 +27,20 @@ def takes(*inputs: Tensor) -> bool:
     for x in inputs:
         if not (runs_eagerly(x, x, x) and x.is_cpu and x.dtype in native.DTYPE_CODES and x.numel()):
             return False
-    return layers.available()
+    return layers.available() and forward_ad._current_level < 0 and not _is_intercepted()
 
 
-def is_plain(module: nn.Module, kind: type) -> bool:
+def _is_intercepted() -> bool:
+    """A default device is a function mode too, but changes nothing that the layers do."""
+    return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
+
+
+def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether calling `module` would do just what `kind` does, with any weights in float32."""
     return (
         type(module) is kind
         and "forward" not in vars(module)
+        and getattr(kind.forward, "__globals__", {}).get("__name__") == kind.__module__
         and not (module._forward_hooks or module._forward_pre_hooks)
         and not (module._backward_hooks or module._backward_pre_hooks)
         and not modules._has_any_global_hook()
@@ -41,7 +51,9 @@ def is_plain(module: nn.Module, kind: type) -> bool:
 def _has_plain_weights(module: nn.Module) -> bool:
     for name in ("weight", "bias"):
         x: Any = module._parameters.get(name)
-        if type(x) not in (nn.Parameter, Tensor) or not x.is_cpu or x.dtype != torch.float32:
+        if type(x) not in (nn.Parameter, Tensor) or x.layout != torch.strided:
+            return False
+        if not x.is_cpu or x.dtype != torch.float32:
             return False
     return True
 
@@ -63,6 +75,19 @@ def linear(x: Tensor, module: nn.Linear) -> Tensor:
     return module(x)
 
 
+def head(x: Tensor, module: nn.Linear) -> Tensor:
+    """Too small to gain, unless torch would emulate autocast's products.
+
+    The module has a second derivative, which methods that work on the last layer alone need.
+    """
+    return linear(x, module) if torch.is_autocast_enabled("cpu") else module(x)
+
+
+def private(x: Tensor) -> Tensor:
+    """A fused layer keeps its input, which the caller may go on to edit, as a roll-out does."""
+    return x.clone() if takes(x) and torch.is_grad_enabled() else x
+
+
 def add_dropout(values: Tensor, positions: Tensor, times: Tensor, dropout: nn.Dropout) -> Tensor:
     summable = takes(values, positions, times) and positions.dtype == torch.float32
     if summable and values.shape == times.shape and is_plain(dropout, nn.Dropout):
@@ -70,15 +95,14 @@ def add_dropout(values: Tensor, positions: Tensor, times: Tensor, dropout: nn.Dr
     return dropout(values + positions + times)
 
 
-def normalise(x: Tensor, norm: nn.LayerNorm) -> Tensor:
-    if takes(x) and is_plain(norm, nn.LayerNorm):
-        return layers.add_norm(x, None, *affine(norm), norm.eps, 0.0)
-    return norm(x)
-
-
-def add_norm(x: Tensor, branch: Tensor, dropout: nn.Dropout, norm: nn.LayerNorm) -> Tensor:
+def add_norm(
+    x: Tensor, branch: Tensor, dropout: nn.Dropout, norm: nn.LayerNorm, result_of: Any = None
+) -> Tensor:
+    """The fused layer keeps its result, so it is not used if a hook on `result_of` sees that."""
     if takes(x, branch) and is_plain(dropout, nn.Dropout) and is_plain(norm, nn.LayerNorm):
-        return layers.add_norm(x, branch, *affine(norm), norm.eps, _rate(dropout))
+        is_usual = branch.shape == x.shape and norm.normalized_shape == x.shape[-1:]
+        if is_usual and not (result_of is not None and result_of._forward_hooks):
+            return layers.add_norm(x, branch, *affine(norm), norm.eps, _rate(dropout))
     return norm(x + dropout(branch))
 
 

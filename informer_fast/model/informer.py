@@ -138,7 +138,7 @@ class Informer(nn.Module):
         history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
         memory, maps = self.encoder(history, need_maps=self.output_attention)
         decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
-        forecast = fusion.linear(decoded, self.projection)
+        forecast = fusion.head(decoded, self.projection)
         return (forecast, maps) if self.output_attention else forecast
 
     def cross_attention_maps(

@@ -2,14 +2,20 @@
 
 import copy
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import prune
 from torch.nn.utils.parametrizations import weight_norm
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from informer_fast import Informer, InformerStack
 from informer_fast.kernels.layers import products
@@ -68,10 +74,10 @@ def test_every_layer_is_fused():
         "_Winograd": 3,
         "_Attend": 3,
         "_ProjectCompact": 2,
-        "_AddNorm": 9,
+        "_AddNorm": 7,
         "_FeedForward": 3,
         "_NormEluPool": 1,
-        "_Linear": 8,
+        "_Linear": 7,
     }
     assert functions["ProbSparseAttentionFunction"] == 1
 
@@ -129,6 +135,16 @@ def on_each(kind, **attributes):
     return change
 
 
+def average_a_branch(model):
+    branch = model.encoder.attn_layers[0].feed_forward
+    branch.register_forward_hook(lambda _, __, out: out.mean(1, keepdim=True))
+
+
+def make_weights_sparse(model):
+    expand = model.encoder.attn_layers[0].feed_forward.expand
+    expand.weight = nn.Parameter(expand.weight.detach().to_sparse(), requires_grad=False)
+
+
 EDITS = {
     "subclass": each_linear(lambda m: setattr(m, "__class__", Halved)),
     "patched forward": each_linear(lambda m: setattr(m, "forward", partial(Halved.forward, m))),
@@ -140,6 +156,8 @@ EDITS = {
     "cumulative statistics": on_each(nn.BatchNorm1d, momentum=None),
     "frozen statistics": on_each(nn.BatchNorm1d, training=False),
     "untracked statistics": on_each(nn.BatchNorm1d, track_running_stats=False),
+    "broadcast branch": average_a_branch,
+    "sparse weights": make_weights_sparse,
     "idle dropout": on_each(nn.Dropout, p=0.5, training=False),
 }
 
@@ -150,6 +168,73 @@ def test_edited_modules_keep_their_meaning(edit):
     for each in (model, twin):
         EDITS[edit](each)
     check_against_float64(model, twin)
+
+
+def test_a_forward_patched_on_its_class_is_called(monkeypatch):
+    monkeypatch.setattr(nn.Linear, "forward", lambda m, x: F.linear(x, m.weight / 2, m.bias))
+    check_against_float64(small_model())
+
+
+def test_a_function_mode_sees_the_modules_calls():
+    class Halving(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            return result / 2 if function is F.linear else result
+
+    with Halving():
+        check_against_float64(small_model())
+
+
+def halve_in_place(_, __, outputs):
+    outputs[0].mul_(0.5)
+
+
+@pytest.mark.parametrize("saving", [nullcontext, torch.autograd.graph.save_on_cpu])
+@pytest.mark.parametrize(
+    "name", ["encoder", "decoder", "encoder.attn_layers.0", "decoder.layers.0"]
+)
+def test_a_hook_may_edit_a_layer_s_output_in_place(name, saving):
+    model = small_model()
+    model.get_submodule(name).register_forward_hook(halve_in_place)
+    with saving():
+        check_against_float64(model)
+
+
+@pytest.mark.parametrize("call", [lambda f, x: f(x), partial(checkpoint, use_reentrant=False)])
+def test_any_other_edit_of_a_kept_output_is_refused(call):
+    layer, x = small_model().encoder.attn_layers[0], torch.randn(2, 40, 32, requires_grad=True)
+    out = call(lambda x: layer(x, False)[0].mul_(2).sin(), x)
+    with pytest.raises(RuntimeError, match=r"in.?place"):
+        out.sum().backward()
+
+
+def test_the_caller_may_edit_its_inputs_or_make_them_in_inference_mode():
+    model = small_model()
+    expected = step(copy.deepcopy(model))[2]
+    x_enc, enc_marks, x_dec, dec_marks = small_inputs()
+    with torch.inference_mode():
+        x_enc = x_enc.clone()
+    torch.manual_seed(2)
+    out = model(x_enc, enc_marks, x_dec, dec_marks)
+    x_dec.zero_()
+    out.square().mean().backward()
+    assert_close({name: p.grad for name, p in model.named_parameters()}, expected)
+
+
+def test_an_attention_module_that_is_asked_for_maps_gives_them():
+    attention, x = small_model().encoder.attn_layers[0].attention, torch.randn(2, 40, 32)
+    attention.inner_attention.output_attention = True
+    assert attention(x, x)[1].shape == (2, attention.n_heads, 40, 40)
+
+
+def test_forward_mode_agrees_with_the_gradient():
+    model, (x, *others) = small_model(attn="full").eval(), small_inputs()
+    (grad,) = torch.autograd.grad(model(x.requires_grad_(), *others).sum(), x)
+    with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
+        out = model(forward_ad.make_dual(x.detach(), grad), *others)
+        assert_close(
+            forward_ad.unpack_dual(out).tangent.sum(), grad.square().sum(), atol=0, rtol=1e-4
+        )
 
 
 def test_dropout_has_the_distribution_of_the_modules():
@@ -175,7 +260,7 @@ def test_bits_repeat_and_a_second_backward_pass_agrees():
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_near_float32_with_or_without_its_products(dtype, native, monkeypatch):
-    monkeypatch.setattr(products, "has_products", lambda _: native)
+    monkeypatch.setattr(products, "multiplies_natively", lambda _: native)
     model = small_model(factor=64)
     expected = step(copy.deepcopy(model))
     with torch.autocast("cpu", dtype):
@@ -190,6 +275,28 @@ def test_a_second_derivative_is_refused_and_never_partial():
     (grad,) = torch.autograd.grad(model(*inputs).sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(grad.square().sum() + x.sum(), x)
+
+
+def test_the_last_layer_has_a_second_derivative():
+    model = small_model().eval()
+    out, bias = model(*small_inputs()), model.projection.bias
+    (grad,) = torch.autograd.grad(out.square().sum(), bias, create_graph=True)
+    assert_close(torch.autograd.grad(grad.sum(), bias)[0], 2 * torch.ones_like(out).sum((0, 1)))
+
+
+def test_torch_func_takes_a_second_derivative_of_full_attention():
+    model, (x, *others) = small_model(attn="full").eval(), small_inputs()
+
+    def penalty(x):
+        return torch.func.grad(lambda x: model(x, *others).sum())(x).square().sum()
+
+    with sdpa_kernel(SDPBackend.MATH):
+        got = torch.func.grad(penalty)(x)
+        x = x.double().requires_grad_()
+        out = model.double()(x, *(each.double() for each in others))
+        (grad,) = torch.autograd.grad(out.sum(), x, create_graph=True)
+    (expected,) = torch.autograd.grad(grad.square().sum(), x)
+    assert_close(got, expected.float(), atol=1e-4, rtol=1e-4)
 
 
 def test_torch_s_default_device_and_dtype_do_not_matter():

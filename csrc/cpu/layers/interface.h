@@ -9,7 +9,7 @@ namespace informer::cpu {
 // Kernels walk an array in groups of this many rows, and write one row of column sums for each.
 constexpr int kGroup = 32;
 
-// Dense [rows, width]. An absent one is all zeros.
+// Dense [rows, width]. Every field of an absent one is zero.
 struct Array {
   char* data;
   int64_t rows;

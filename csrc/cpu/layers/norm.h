@@ -11,10 +11,10 @@ inline float* row_scalars(Array scalars, Array of) {
   return reinterpret_cast<float*>(scalars.data);
 }
 
-// out = LayerNorm(x + dropout(branch)), and each row's 1 / deviation. `branch` may be absent.
+// out = LayerNorm(x + dropout(branch)), and each row's 1 / deviation.
 void add_norm(const Threads& threads, Array out, Array inverse_deviations, Array x, Array branch,
               Array weight, Array bias, float epsilon, Dropout dropout) {
-  require(alike(x, out) && alike_or_absent(branch, out));
+  require(alike(x, out) && alike(branch, out));
   require(is_row_of(weight, out) && is_row_of(bias, out));
   float* const inverses = row_scalars(inverse_deviations, out);
   const Input weights(weight), biases(bias);
@@ -27,8 +27,7 @@ void add_norm(const Threads& threads, Array out, Array inverse_deviations, Array
       float* const row = outs[r];
       Vec sum = {}, squares = {};
       for (int c = 0; c < width; c += kLanes) {
-        const Vec added = branch.data ? vec(branches[r] + c) * mask(c) : Vec{};
-        sum += vec(row + c) = vec(xs[r] + c) + added;
+        sum += vec(row + c) = vec(xs[r] + c) + vec(branches[r] + c) * mask(c);
       }
       const float mean = sum_lanes(sum) / width;
       for (int c = 0; c < width; c += kLanes) {

@@ -76,7 +76,7 @@ def _convolve(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
 class _Winograd(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         return _convolve(x, _plane_weights(weight, _bases().taps).mT, bias)
 
     @staticmethod

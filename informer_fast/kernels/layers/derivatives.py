@@ -15,11 +15,13 @@ class Layer(torch.autograd.Function):
     def run(cls, *arguments: Any) -> Any:
         """`apply` for plain tensors in eager mode. Small models spend their time on overheads."""
         if torch.is_grad_enabled():
-            return super(torch.autograd.Function, cls).apply(*arguments)
+            return super(torch.autograd.Function, cls).apply(*arguments)  # type: ignore[misc]
         return cls.forward(_Unrecorded(), *arguments)
 
 
 class _Unrecorded:
+    needs_input_grad = (False,) * 3
+
     def save_for_backward(self, *tensors: Tensor) -> None:
         """No backward pass will follow."""
 

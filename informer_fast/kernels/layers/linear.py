@@ -30,7 +30,8 @@ class _Linear(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         dtype = product_dtype()
-        ctx.save_for_backward(x, weight)
+        ctx.shape = x.shape
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         return product(as_matrix(x, dtype), as_matrix(weight, dtype).T, bias.contiguous())
 
     @staticmethod
@@ -38,7 +39,7 @@ class _Linear(Layer):
     def backward(ctx: Any, grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
-            product(grad, as_matrix(weight, grad.dtype)).view(x.shape) if for_x else None,
+            product(grad, as_matrix(weight, grad.dtype)).view(ctx.shape) if for_x else None,
             product(grad.T, as_matrix(x, grad.dtype)) if for_weight else None,
             column_sums(grad) if for_bias else None,
         )

@@ -19,13 +19,15 @@ _THIN_ROWS, _FEWEST_THIN_WEIGHTS = (4, 384), 2**15
 
 def product_dtype() -> torch.dtype:
     """Autocast's dtype if the processor has products for it, since emulating them is very slow."""
-    if torch.is_autocast_enabled("cpu") and has_products(dtype := torch.get_autocast_dtype("cpu")):
+    if torch.is_autocast_enabled("cpu") and multiplies_natively(
+        dtype := torch.get_autocast_dtype("cpu")
+    ):
         return dtype
     return torch.float32
 
 
 @cache
-def has_products(dtype: torch.dtype) -> bool:
+def multiplies_natively(dtype: torch.dtype) -> bool:
     if dtype == torch.float32 or not torch.backends.mkldnn.is_available():
         return dtype == torch.float32
     if dtype == torch.bfloat16:

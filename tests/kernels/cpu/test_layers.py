@@ -40,7 +40,7 @@ def precision(request, monkeypatch):
     monkeypatch.setattr(products, "blas_is_untuned", lambda: request.param == "thin")
     monkeypatch.setattr(products, "_FEWEST_THIN_WEIGHTS", 0)
     monkeypatch.setattr(products, "_FEWEST_ONEDNN_MULTIPLIES", 0)
-    monkeypatch.setattr(products, "has_products", lambda dtype: True)
+    monkeypatch.setattr(products, "multiplies_natively", lambda dtype: True)
     return torch.bfloat16 if request.param == "bfloat16" else torch.float32
 
 
@@ -114,22 +114,24 @@ def test_dropout_keeps_its_share_in_every_row_and_column():
         assert all((kept.float().mean(dim) - share).abs().max() < 5 * deviation for dim in (0, 1))
 
 
-def plain_add_norm(x, weight, bias, branch=None, p=0):
-    return F.layer_norm(x if branch is None else x + drop(branch, p), weight.shape, weight, bias)
+def plain_add_norm(x, weight, bias, branch, p):
+    return F.layer_norm(x + drop(branch, p), weight.shape, weight, bias)
 
 
-def fused_add_norm(x, weight, bias, branch=None, p=0):
+def fused_add_norm(x, weight, bias, branch, p):
     return layers.add_norm(x, branch, weight, bias, 1e-5, p)
 
 
-@pytest.mark.parametrize(("dtype", "p"), [(None, 0), (torch.float32, 0.3), (torch.bfloat16, 0.3)])
+@pytest.mark.parametrize(
+    ("dtype", "p"), [(torch.float32, 0), (torch.float32, 0.3), (torch.bfloat16, 0.3)]
+)
 @pytest.mark.parametrize("first_weight", [-1, 1e-4, 0])
 @pytest.mark.parametrize("shape", SHAPES[1:])
 def test_add_norm(shape, first_weight, dtype, p):
     x, branch, weight, bias = normal(shape, shape, shape[2:], shape[2:])
     weight = weight.abs() + 0.5
     weight[0] = first_weight
-    tensors = [x + 3, weight, bias, *([branch.to(dtype)] if dtype else [])]
+    tensors = [x + 3, weight, bias, branch.to(dtype)]
     check(partial(fused_add_norm, p=p), partial(plain_add_norm, p=p), tensors)
 
 
@@ -238,7 +240,7 @@ def test_self_attention(shape, heads, masked, backend, per_query, precision):
 def test_weights_of_another_shape_are_refused():
     x, short = normal((2, 6, 8), (7,))
     with pytest.raises(ValueError, match="differ in shape"):
-        layers.add_norm(x, None, short, short, 1e-5, 0)
+        layers.add_norm(x, x, short, short, 1e-5, 0)
     with pytest.raises(ValueError, match="differ in shape"):
         layers.add_norm(x, x[:1], x[0, 0], x[0, 0], 1e-5, 0)
     with pytest.raises(ValueError, match="differ in shape"):
