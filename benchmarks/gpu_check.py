@@ -38,7 +38,11 @@ def stages(out: Path) -> dict[str, tuple[str, ...]]:
         "tests",
         "-k",
         "not cpu and not test_compile.py and not test_install",
-        "--ignore=tests/forecast",
+        # These run on the CPU alone, but for the trainer's, which have a stage of their own.
+        *(
+            f"--ignore=tests/{x}"
+            for x in ("forecast", "integrations", "citizenship", "test_cli.py")
+        ),
     )
     sanitized = (*PYTEST, "tests/kernels/test_parity.py", "-k", SANITIZED_CASES)
 
@@ -53,6 +57,7 @@ def stages(out: Path) -> dict[str, tuple[str, ...]]:
         # The build succeeds without the module, and leaves a note instead.
         "load": (sys.executable, "-c", "import informer_fast.kernels.native as n; n.load('_cuda')"),
         "tests": ("env", "OMP_NUM_THREADS=1", *PYTEST, *workers, *gpu_tests),
+        "trainer": (*PYTEST, "tests/forecast/test_cuda.py"),
         "doctor": (sys.executable, "-m", "informer_fast.cli", "doctor"),
         "memcheck": sanitize("memcheck"),
         "racecheck": sanitize("racecheck"),

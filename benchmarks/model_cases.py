@@ -67,7 +67,13 @@ def build(name: str, case: ModelCase) -> nn.Module:
     kind, depth = (InformerStack, (3, 2, 1)) if case.stack else (Informer, 2)
     model = kind(
         *(case.columns, case.columns, case.columns, case.length, case.label_len, case.out_len),
-        *(FACTOR, case.d_model, HEADS, depth, 1, 4 * case.d_model, DROPOUT, case.attn, "timeF"),
+        *(FACTOR, case.d_model, HEADS),
+        e_layers=depth,
+        d_layers=1,
+        d_ff=4 * case.d_model,
+        dropout=DROPOUT,
+        attn=case.attn,
+        embed="timeF",
         sampling=case.sampling,
     )
     if name in (OURS, GRAPHED):

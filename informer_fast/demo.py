@@ -9,7 +9,7 @@ import pandas as pd
 
 from informer_fast.forecast import train
 
-OPTIONS = {"target": "load", "seq_len": 96, "train_epochs": 4}
+OPTIONS: dict[str, Any] = {"target": "load", "seq_len": 96, "train_epochs": 4}
 
 
 def office_load(hours: int = 8760, seed: int = 0) -> pd.DataFrame:

@@ -65,7 +65,8 @@ def predict(args: Namespace) -> int:
     frame = _open_run(args).predict(args.file, say=say if args.out else say_aside, **options)
     if args.out:
         write_atomically(args.out, csv_bytes(frame))
-        say(f"Saved {len(frame)} rows, from {frame.iat[0, 0]} to {frame.iat[-1, 0]}, in {args.out}")
+        first, last = frame.iloc[[0, -1], 0]
+        say(f"Saved {len(frame)} rows, from {first} to {last}, in {args.out}")
     else:
         sys.stdout.buffer.write(csv_bytes(frame))
         sys.stdout.flush()
@@ -105,7 +106,7 @@ def _names(options: Any) -> set[str]:
 
 def _options(args: Namespace) -> dict[str, Any]:
     """The typed flags that are fields of `Settings` or `ReadOptions`, checked."""
-    options = {}
+    options: dict[str, Any] = {}
     for kind in (Settings, ReadOptions):
         options |= checked(kind, {k: v for k, v in vars(args).items() if k in _names(kind)})
     return options

@@ -82,7 +82,7 @@ def _history_lengths(chosen: Mapping[str, Any]) -> list[int]:
     return sorted({max(length, shortest) for length in whole_seasons}, reverse=True)
 
 
-def _schedule(settings: Settings, training_windows: int) -> dict[str, int]:
+def _schedule(settings: Settings, training_windows: int) -> dict[str, Any]:
     """Bounds the work for any size of file, and gives a small one more of its short epochs."""
     rows = settings.batch_size * (settings.seq_len + settings.label_len + settings.pred_len)
     epoch_steps = int(np.clip(_MOST_EPOCH_ROWS // rows, 20, _MOST_EPOCH_STEPS))

@@ -149,11 +149,12 @@ def _build_informer(
     stacked = settings.model == "informerstack"
     shared = ["factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn"]
     shared += ["activation", "distil", "mix", "sampling", "backend"]
+    options: dict[str, Any] = {name: getattr(settings, name) for name in shared} | embedding
     try:
         return (InformerStack if stacked else Informer)(
             *(enc_in, dec_in, c_out, settings.seq_len, settings.label_len, settings.pred_len),
             e_layers=settings.s_layers if stacked else settings.e_layers,
-            **{name: getattr(settings, name) for name in shared} | embedding,
+            **options,
         )
     except ValueError as error:
         raise UserError(str(error)) from None

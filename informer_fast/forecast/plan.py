@@ -131,7 +131,7 @@ def _inherit_scaler(table: Table, own: Scaler, parent: Run, notes: list[str]) ->
     """The weights know the old scale, so it stays unless it makes no sense for the new rows."""
     old = parent.scaler_for(table, own)
     keep = old.resembles(own)
-    if changed := [name for name, kept in zip(table.columns, keep.all(0), strict=True) if not kept]:
+    if changed := [name for i, name in enumerate(table.columns) if not keep[:, i].all()]:
         notes.append(f"Scaled {listed(changed)} anew, being far from what the run was trained on.")
     return old.where(keep, own)
 

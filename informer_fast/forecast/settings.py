@@ -159,6 +159,7 @@ def checked(options: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _RULES = ("choices", "low", "high")
+_ACCEPTED: dict[type, Any] = {int: Integral, float: Real}
 
 
 def _check(
@@ -169,7 +170,7 @@ def _check(
     low: float | None = None,
     high: float = 2**30,
 ) -> Any:
-    if not isinstance(value, {int: Integral, float: Real}.get(kind, kind)):
+    if not isinstance(value, _ACCEPTED.get(kind, kind)):
         raise UserError(f"--{name} must be of type {kind.__name__}, not {value!r}")
     if choices and value not in choices:
         raise UserError(f"--{name} must be one of {', '.join(map(str, choices))}, not {value!r}")

@@ -201,7 +201,7 @@ class Trainer:
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor.clone()
         saved: dict[str, Any] = json.loads(groups.pop("progress")["json"].numpy().tobytes())
-        self.progress = Progress(**saved | {"epochs": [Epoch(*one) for one in saved["epochs"]]})
+        self.progress = Progress([Epoch(*one) for one in saved.pop("epochs")], **saved)
         self.network.load_weights(groups.pop("now"))
         self._best_weights = groups.pop("best", {})
         moments = {int(group.removeprefix("adam")): one for group, one in groups.items()}

@@ -1,0 +1,90 @@
+"""The forecaster's test error beside its baselines: `python -m benchmarks.accuracy ETTh1.csv`.
+
+docs/accuracy.md has the method and the results.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+from benchmarks.report import Row, markdown
+from informer_fast.demo import office_load
+from informer_fast.forecast import train
+from informer_fast.forecast.run import Data
+
+TARGETS = {96: 0.375, 192: 0.41, 336: 0.435, 720: 0.445}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "none": {},
+    "--quantiles 0.1 0.5 0.9": {"quantiles": [0.1, 0.5, 0.9]},
+    "--patch_len 8": {"patch_len": 8},
+    "--step_bias": {"step_bias": True},
+    "--horizon_weight -0.5": {"horizon_weight": -0.5},
+    "--gated_decoder": {"gated_decoder": True},
+}
+SMALL_PUBLISHED = {"model": "informer", "d_model": 64, "d_ff": 128, "train_epochs": 3}
+
+
+class Trial(NamedTuple):
+    labels: Row
+    data: Data
+    options: dict[str, Any]
+
+
+def horizons(file: Path) -> Iterator[Trial]:
+    for horizon, target in TARGETS.items():
+        options = {"dataset": "ETTh1", "seq_len": 336, "pred_len": horizon}
+        yield Trial({"Horizon": str(horizon), "Target": str(target)}, file, options)
+
+
+def generated(_: Path) -> Iterator[Trial]:
+    for seed, horizon in ((1, 24), (2, 24), (3, 168)):
+        labels = {"Series": str(seed), "Horizon": str(horizon)}
+        yield Trial(labels, office_load(seed=seed), {"target": "load", "pred_len": horizon})
+
+
+def options(file: Path) -> Iterator[Trial]:
+    """On a published network too, where no linear path hides what an option does."""
+    for model, base in (("default", {"seq_len": 336}), ("informer", SMALL_PUBLISHED)):
+        for flag, option in OPTIONS.items():
+            settings = {"dataset": "ETTh1", "pred_len": 96, **base, **option}
+            yield Trial({"Model": model, "Option": f"`{flag}`" if option else flag}, file, settings)
+
+
+TABLES = {table.__name__: table for table in (horizons, generated, options)}
+
+
+def measure(trial: Trial) -> Row:
+    with TemporaryDirectory() as folder:
+        start = time.perf_counter()
+        metrics = train(trial.data, Path(folder) / "run", say=None, **trial.options).metrics
+        seconds = time.perf_counter() - start
+    scores, quantiles = metrics["test"], metrics.get("quantiles", {})
+    return trial.labels | {
+        "Validation loss": f"{min(epoch['validation_loss'] for epoch in metrics['epochs']):.4f}",
+        "MSE": f"{scores['model']['mse_scaled']:.4f}",
+        "MAE": f"{scores['model']['mae_scaled']:.4f}",
+        "Linear MSE": f"{scores['linear']['mse_scaled']:.4f}",
+        "Linear MAE": f"{scores['linear']['mae_scaled']:.4f}",
+        "Seasonal MSE": f"{scores['seasonal_naive']['mse_scaled']:.4f}",
+        "Coverage": ", ".join(f"{share:.1%}" for share in quantiles.get("coverage", ())),
+        "Seconds": f"{seconds:.0f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("file", type=Path, help="ETTh1.csv")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    args = parser.parse_args()
+    for name in args.tables:
+        rows = [measure(trial) for trial in TABLES[name](args.file)]
+        filled = [key for key in rows[0] if any(row[key] for row in rows)]
+        table = markdown([{key: row[key] for key in filled} for row in rows])
+        print(f"## {name.capitalize()}\n\n{table}\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
