@@ -3,12 +3,13 @@ PYTHON ?= python3
 BIN ?= .venv/bin
 NATIVE_SOURCES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 RESULTS ?= results
+EXTRAS ?= dev
 
 .PHONY: install demo test lint bench gpu-check
 
 install:
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --editable '.[$(EXTRAS)]'
 
 demo:
 	$(BIN)/python -m informer_fast.demo
