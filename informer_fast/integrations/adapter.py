@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE
 
@@ -58,6 +59,10 @@ class Adapter(ABC):
     def objection(self, layer: Layer) -> str | None:
         """A reason to leave the layer alone that needs no probe."""
         return None
+
+    def describe(self, layer: Layer) -> str:
+        """The report's line about a layer that it takes."""
+        return self.kind
 
     def shrink(self, twin: Layer) -> None:  # noqa: B027
         """Makes a stand-in cheaper to probe, before its weights are drawn."""
@@ -152,6 +157,12 @@ def own_tensors(layer: nn.Module, besides: tuple[str, ...] = ()) -> str | None:
         if name.partition(".")[0] not in besides:
             return f"it has a tensor of its own, {name}"
     return None
+
+
+def wrapped(layer: nn.Module) -> str | None:
+    """An objection to a layer that would not run through a new class."""
+    taken = "forward" in vars(layer) or parametrize.is_parametrized(layer)
+    return "another tool has wrapped it; call swap before that tool" if taken else None
 
 
 def wide_heads(head_size: int) -> str | None:

@@ -6,9 +6,14 @@ from itertools import count
 from typing import Any
 
 from torch import nn
-from torch.nn.utils import parametrize
 
-from informer_fast.integrations.adapter import Adapter, Sparsifier, adapter_of, forward_parameters
+from informer_fast.integrations.adapter import (
+    Adapter,
+    Sparsifier,
+    adapter_of,
+    forward_parameters,
+    wrapped,
+)
 from informer_fast.integrations.hosts import ADAPTERS
 from informer_fast.integrations.hosts.full_attention import FullAttentionLayer, is_full_attention
 from informer_fast.integrations.hosts.prob_attention import named_probsparse
@@ -24,8 +29,8 @@ def swap(model: Any, *, sampling: str = "published", sparsify: bool = False) -> 
     """Moves a model's ProbSparse layers onto the kernels, in place.
 
     Args:
-        model: an `nn.Module`, a list of them, or an object that holds them as attributes, such as
-            a `NeuralForecast` or a PyPOTS model.
+        model: an `nn.Module`, an object that holds some as attributes (such as a `NeuralForecast`
+            or a PyPOTS model), or a list of either.
         sampling: `"published"` makes the host's own draw, and so gives its numbers. `"shared"` is
             faster, and gives one result for one input in evaluation mode.
         sparsify: also turn exact non-causal self-attention into ProbSparse, which changes the
@@ -56,7 +61,7 @@ def swap(model: Any, *, sampling: str = "published", sparsify: bool = False) -> 
                 continue
             adapter = replace(verdict, sampling="shared" if exact else sampling, eval_seed=seed)
             changes.append((layer, adapter.within(ancestors)))
-            (report.sparsified if exact else report.replaced)[path] = adapter.kind
+            (report.sparsified if exact else report.replaced)[path] = adapter.describe(layer)
     if not changes and not fused_before:
         details = str(report) or "It has no attention layer of a kind that swap knows."
         raise ValueError(f"nothing to swap in this {type(model).__name__}. {details}")
@@ -66,15 +71,20 @@ def swap(model: Any, *, sampling: str = "published", sparsify: bool = False) -> 
 
 
 def _roots(model: Any) -> Iterator[tuple[str, nn.Module]]:
-    if isinstance(model, nn.Module | list | tuple):
-        holders = {"": model}
+    for path, given in _items("", model):
+        if isinstance(given, nn.Module):
+            yield path, given
+            continue
+        for name, held in getattr(given, "__dict__", {}).items():
+            yield from (x for x in _items(_join(path, name), held) if isinstance(x[1], nn.Module))
+
+
+def _items(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """A list's items, or anything else by itself."""
+    if isinstance(value, list | tuple):
+        yield from ((_join(path, i), x) for i, x in enumerate(value))
     else:
-        holders = getattr(model, "__dict__", {})
-    for name, held in holders.items():
-        if isinstance(held, nn.Module):
-            yield name, held
-        elif isinstance(held, list | tuple):
-            yield from ((_join(name, i), x) for i, x in enumerate(held) if isinstance(x, nn.Module))
+        yield path, value
 
 
 def _walk(
@@ -112,8 +122,8 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
             return "it is exact cross-attention"
         if not sparsify:
             return "it is exact attention, which only sparsify=True changes"
-    if "forward" in vars(layer) or parametrize.is_parametrized(layer):
-        return "another tool has wrapped it; call swap before that tool"
+    if objection := wrapped(layer):
+        return objection
     mismatches = []
     for adapter in adapters:
         if not (mismatch := find_mismatch(layer, adapter)):

@@ -199,7 +199,8 @@ def test_models_are_found_in_lists_and_attributes_and_a_shared_layer_counts_once
     layer = ProbAttention()
     holder = SimpleNamespace(name="x", model=nn.Sequential(layer, layer), more=[1, ProbAttention()])
     assert list(swap(holder).replaced) == ["model.0", "more.1"]
-    assert list(swap([ProbAttention(), ProbAttention()]).replaced) == ["0", "1"]
+    models = [ProbAttention(), SimpleNamespace(model=ProbAttention())]
+    assert list(swap(models).replaced) == ["0", "1.model"]
 
 
 @pytest.mark.parametrize("model", [nn.Linear(2, 2), None, "model.pt", [], ProbAttention])

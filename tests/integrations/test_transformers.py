@@ -153,12 +153,21 @@ def test_a_large_layer_skips_products_only_of_plain_projections(projection, monk
 
 @pytest.mark.parametrize("sampling", ["published", "shared"])
 @pytest.mark.parametrize("dropout", [0.0, 0.3])
-def test_skipping_products_changes_no_draw_in_training(sampling, dropout):
+def test_skipping_products_changes_no_draw_in_training(sampling, dropout, monkeypatch):
+    compact = Mock(wraps=layers.attend_and_project)
+    monkeypatch.setattr(layers, "attend_and_project", compact)
     model = informer(d_model=128, init_std=0.1, attention_dropout=dropout)
     layer = swapped(model.model.encoder.layers[0].self_attn, sampling=sampling).train()
     unskipped, rows = copy.deepcopy(layer), randn(4, 403, 128)
     unskipped.out_proj.register_forward_hook(lambda *_: None)
     assert_alike(unskipped, layer, lambda x: x(x(rows)[0] + rows)[0])
+    assert compact.call_count == 2
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+def test_the_report_says_when_dropout_will_differ_from_the_hosts(dropout):
+    layer = informer(attention_dropout=dropout).model.encoder.layers[0].self_attn
+    assert ("in distribution only" in str(swap(layer))) == bool(dropout)
 
 
 def test_a_swapped_encoder_compiles_without_a_graph_break():

@@ -49,6 +49,10 @@ class Transformers(Adapter):
     def objection(self, layer: Layer) -> str | None:
         return wide_heads(layer.head_dim) or own_tensors(layer, besides=_PROJECTIONS)
 
+    def describe(self, layer: Layer) -> str:
+        caveat = "; its dropout in training matches in distribution only"
+        return self.kind + (caveat if layer.dropout else "")
+
     def within(self, ancestors: tuple[nn.Module, ...]) -> Adapter:
         configs = [x.config for x in ancestors if hasattr(x, "config")]
         return replace(self, config=configs[-1]) if configs else self
@@ -88,7 +92,7 @@ class Transformers(Adapter):
         self, layer: Layer, x: Tensor, projections: list[nn.Linear], options: Options
     ) -> Tensor:
         sample = self.sample(layer, x, (x.shape[1],))
-        seed = sample.get("seed", 0)
+        seed = sample.get("seed", None if options.dropout_p else 0)
         seed = draw_seed(x.device) if seed is None else seed
         q, k, v, out = map(fusion.affine, projections)
         call = layers.Call(layer.num_heads, options, seed, sample.get("sample_index"))
@@ -152,7 +156,7 @@ class OlderTransformers(Transformers):
 def _has_compact_rows(x: Tensor, projections: list[nn.Linear], options: Options) -> bool:
     """Whether the fused CPU layer applies, which skips five of the projections' twelve products."""
     return (
-        not (options.masked or options.dropout_p)
+        not options.masked
         and fusion.takes(x)
         and all(fusion.is_plain(each, nn.Linear) for each in projections)
         and layers.compact_rows_pay(x, options.factor)

@@ -29,7 +29,7 @@ FEWEST_SKIPPED_MULTIPLIES = 2**24
 
 
 class Call(NamedTuple):
-    """What the operator is called with. It must leave some queries unselected, and drop nothing."""
+    """What the operator is called with. It must leave some queries unselected."""
 
     heads: int
     options: Options
@@ -104,17 +104,19 @@ class _Attend(Layer):
         out, selected, lse = prepared.forward(inputs)
         positions = _compact_positions(selected)
         q, out = q.transpose(1, 2), out.transpose(1, 2)
-        if not call.options.masked:
-            q, out = _gather(q, positions), _gather(out, positions)
+        result = out if call.options.masked else _gather(out, positions)
+        if _differentiates_compactly(call.options):
+            q, out = _gather(q, positions), result
+        ctx.seed = inputs.seed
         ctx.options = call.options._replace(n_top=selected.shape[2], backend=prepared.backend)
         ctx.save_for_backward(x, *weights, positions, q, k, v, out, selected, lse)
-        return out, positions
+        return result, positions
 
     @staticmethod
     @first_order
     def backward(ctx: Any, grad: Tensor, x: Tensor, *saved: Tensor) -> Gradients:
         w_q, w_k, w_v, positions, *attended = saved
-        grad_q, grad_k, grad_v = _differentiate(ctx.options, grad, positions, *attended)
+        grad_q, grad_k, grad_v = _differentiate(ctx.options, ctx.seed, grad, positions, *attended)
         dtype, heads, needs = grad.dtype, len(positions), ctx.needs_input_grad
         rows, grad_x = as_matrix(x, dtype), None
         if needs[0]:
@@ -133,23 +135,31 @@ class _Attend(Layer):
         )
 
 
+def _differentiates_compactly(options: Options) -> bool:
+    """The mask and the dropout draws both depend on where a row stands."""
+    return not (options.masked or options.dropout_p)
+
+
 def _differentiate(
-    options: Options, grad: Tensor, positions: Tensor, *attended: Tensor
+    options: Options, seed: Seed, grad: Tensor, positions: Tensor, *attended: Tensor
 ) -> tuple[Tensor, ...]:
     """The operator's backward pass: q's gradient `[H,B*(u+1),D]`, and k's and v's as matrices."""
     q, k, v, out, selected, lse = attended
-    if options.masked:
+    compact = _differentiates_compactly(options)
+    if not compact:
+        if not options.masked:
+            whole = empty(*out.shape, dtype=grad.dtype).zero_()
+            whole.permute(2, 0, 1, 3).scatter_(2, positions[..., None].expand_as(grad), grad)
+            grad = whole
         q, out, grad = (each.transpose(1, 2) for each in (q, out, grad))
     else:
         # The compact rows are a call of their own, in which the first u queries were selected.
         q, out, grad = (each.transpose(0, 1) for each in (q, out, grad))
         selected = torch.arange(selected.shape[2], device="cpu").expand_as(selected).contiguous()
     prepared = dispatch.prepare(q, k, v, None, options)
-    inputs = dispatch.gather_inputs(q, k, v, 0, None, None)
+    inputs = dispatch.gather_inputs(q, k, v, seed, None, None)
     grad_q, *others = prepared.backward(inputs, Outputs(out, selected, lse), grad)
-    grad_q = (
-        _gather(grad_q.transpose(1, 2), positions) if options.masked else grad_q.transpose(0, 1)
-    )
+    grad_q = grad_q.transpose(0, 1) if compact else _gather(grad_q.transpose(1, 2), positions)
     matrices = (as_matrix(each.transpose(1, 2).flatten(2), grad.dtype) for each in others)
     return grad_q.flatten(1, 2), *matrices
 
