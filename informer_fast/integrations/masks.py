@@ -59,4 +59,5 @@ def _is_additive(mask: Any) -> bool:
 
 def _readable(x: Tensor) -> bool:
     recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not (recording or x.is_meta) and type(x) in (Tensor, torch.nn.Parameter)
+    plain = not (recording or x.is_meta) and type(x) in (Tensor, torch.nn.Parameter)
+    return plain and not torch._C._functorch.is_functorch_wrapped_tensor(x)

@@ -182,7 +182,9 @@ def _isolated() -> Iterator[None]:
     """Sets the caller's modes aside, and restores every generator that a host might draw from."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    default_dtype = torch.get_default_dtype()
     try:
+        torch.set_default_dtype(torch.float32)  # hosts build their maps in it
         with (
             torch.random.fork_rng(gpus),
             torch.device("cpu"),
@@ -195,5 +197,6 @@ def _isolated() -> Iterator[None]:
             torch.default_generator.manual_seed(0)
             yield
     finally:
+        torch.set_default_dtype(default_dtype)
         random.setstate(python_state)
         np.random.set_state(numpy_state)

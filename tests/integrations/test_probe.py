@@ -151,6 +151,19 @@ def test_every_random_state_is_untouched():
     assert draws(probe=True) == draws(probe=False)
 
 
+def test_a_half_precision_default_does_not_matter_and_is_kept():
+    def fill(self, v):
+        return ProbAttention.fill(self, v) * torch.tensor(0.1).double() * 10
+
+    layer = edited(fill=fill)()
+    torch.set_default_dtype(torch.float16)
+    try:
+        assert swap(layer).replaced
+        assert torch.get_default_dtype() == torch.float16
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 MODES = {
     "no_grad": torch.no_grad,
     "inference": torch.inference_mode,

@@ -114,6 +114,24 @@ def test_short_sequences_select_every_query_and_so_match_the_host(averaged):
     assert_alike(layer, swapped(layer, sparsify=True), run)
 
 
+@pytest.mark.parametrize("detached", [(), (0,), (1,), (1, 2)], ids=str)
+def test_aliases_of_one_tensor_keep_their_own_gradients(detached, kernel_calls):
+    def gradients(layer):
+        x, seen = X[:, :14].clone().requires_grad_(), []
+        layer.register_full_backward_hook(lambda _, inputs, __: seen.extend(inputs))
+        layer(*(x.detach() if i in detached else x for i in range(3)))[0].square().sum().backward()
+        return x.grad, seen
+
+    assert_close(gradients(swapped(multihead(), sparsify=True)), gradients(multihead()))
+    assert len(kernel_calls) == 1
+
+
+def test_cross_attention_stays_exact_under_vmap():
+    layer = swapped(multihead(), sparsify=True)
+    got = torch.vmap(lambda x, memory: layer(x, memory, memory)[0])(X, OTHER)
+    assert_close(got, multihead()(X, OTHER, OTHER)[0])
+
+
 def test_dropout_applies_in_training_only(kernel_calls):
     layer = swapped(multihead(dropout=0.25), sparsify=True)
     layer.train()(X, X, X)
@@ -210,6 +228,20 @@ def test_full_attention_tells_self_from_cross_attention_of_equal_length(mix):
     assert_close(twin(X, X, X, None), layer(X, X, X, None))
     compiled = torch.compile(twin, fullgraph=True, backend="eager")
     assert_close(compiled(X, X, X, None), layer(X, X, X, None))
+
+
+def test_full_attention_that_is_replaced_after_the_swap_gets_the_callers_mask():
+    layer = AttentionLayer(FullAttention(False))
+    twin = swapped(layer, sparsify=True)
+    layer.inner_attention = twin.inner_attention = ProbAttention(False).eval()
+    assert_close(twin(X, X, X, None), layer(X, X, X, None))
+
+
+def test_full_attention_with_a_patched_forward_is_left_alone():
+    layer = AttentionLayer(FullAttention(False))
+    layer.inner_attention.forward = lambda q, k, v, mask: (v, None)
+    with pytest.raises(ValueError, match="another tool has wrapped it"):
+        swap(layer, sparsify=True)
 
 
 def test_edited_full_attention_is_left_alone():

@@ -16,12 +16,14 @@ from informer_fast.integrations.adapter import (
     Layer,
     Sparsifier,
     Trial,
+    adapter_of,
     forward_parameters,
     gives_only,
     has,
     own_tensors,
     run_host,
     wide_heads,
+    wrapped,
 )
 from informer_fast.integrations.hosts.prob_attention import heads_first, named_probsparse
 from informer_fast.integrations.maps import attention_map
@@ -48,10 +50,11 @@ class FullAttentionLayer(Sparsifier):
         return has(layer, "query_projection", "n_heads") and is_full_attention(inner)
 
     def objection(self, layer: Layer) -> str | None:
-        if layer.inner_attention.mask_flag:
+        inner = layer.inner_attention
+        if inner.mask_flag:
             return "it is exact causal attention"
         head_size = getattr(layer.query_projection, "out_features", 0) // layer.n_heads
-        return wide_heads(head_size) or own_tensors(layer.inner_attention)
+        return wide_heads(head_size) or own_tensors(inner) or wrapped(inner)
 
     def install(self, layer: Layer) -> None:
         inner = layer.inner_attention
@@ -64,6 +67,8 @@ class FullAttentionLayer(Sparsifier):
         queries, keys, values, mask = self.parameters[:4]
         plain = gives_only(call, (queries, keys, values))
         if not (plain and same_rows(call.get(queries), call.get(keys))):
+            return None
+        if not isinstance(adapter_of(layer.inner_attention), _Inner):  # replaced since the swap
             return None
         return run_host(layer, {**call, mask: _Mask.SELF_ATTENTION})
 

@@ -49,12 +49,12 @@ class Multihead(Sparsifier):
         super().install(layer)
 
     def run(self, layer: Layer, call: Call) -> Any:
-        x, values, mask = call.get("query"), call.get("value"), call.get("key_padding_mask")
+        # The keys are the queries' rows, but may be an alias with a gradient of its own, or none.
+        inputs: list[Any] = [call.get(name) for name in ("query", "key", "value")]
+        (x, keys, values), mask = inputs, call.get("key_padding_mask")
         if call.get("is_causal") or not gives_only(call, _UNDERSTOOD):
             return None
-        if not (isinstance(x, Tensor) and isinstance(values, Tensor)):
-            return None
-        if not same_rows(x, call.get("key")):
+        if not (same_rows(x, keys) and isinstance(values, Tensor)):
             return None
         if x.is_nested:
             return self._attend_nested(layer, call, x) if values is x and mask is None else None
@@ -62,9 +62,9 @@ class Multihead(Sparsifier):
         if (padding is None and mask is not None) or x.dim() not in (2, 3) or x.numel() == 0:
             return None
         if x.dim() == 3:
-            return self._attend(layer, call, x, values, padding, layer.batch_first)
+            return self._attend(layer, call, inputs, padding, layer.batch_first)
         padding = None if padding is None else padding[None]
-        out, weights = self._attend(layer, call, x[None], values[None], padding, True)
+        out, weights = self._attend(layer, call, [each[None] for each in inputs], padding, True)
         return out[0], None if weights is None else weights[0]
 
     def _attend_nested(self, layer: Layer, call: Call, x: Tensor) -> Any:
@@ -73,7 +73,7 @@ class Multihead(Sparsifier):
         rows = torch.nested.to_padded_tensor(x, 0.0)
         positions = torch.arange(rows.shape[1], device=x.device)
         padding = positions >= positions.new_tensor(lengths)[:, None]
-        out, weights = self._attend(layer, call, rows, rows, padding, True)
+        out, weights = self._attend(layer, call, [rows] * 3, padding, True)
         sequences = [sequence[:length] for sequence, length in zip(out, lengths, strict=True)]
         return torch.nested.as_nested_tensor(sequences), weights
 
@@ -81,8 +81,7 @@ class Multihead(Sparsifier):
         self,
         layer: Layer,
         call: Call,
-        x: Tensor,
-        values: Tensor,
+        inputs: list[Tensor],
         padding: Tensor | None,
         batch_first: bool,
     ) -> tuple[Tensor, Tensor | None]:
@@ -91,7 +90,7 @@ class Multihead(Sparsifier):
         biases = (None,) * 3 if bias is None else bias.chunk(3)
         q, k, v = (
             F.linear(*operands).unflatten(2, (layer.num_heads, -1)).permute(order)
-            for operands in zip((x, x, values), layer.in_proj_weight.chunk(3), biases, strict=True)
+            for operands in zip(inputs, layer.in_proj_weight.chunk(3), biases, strict=True)
         )
         out, selected = probsparse_attention(
             q,
