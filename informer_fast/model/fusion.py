@@ -122,7 +122,17 @@ def circular_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
     if takes(x) and _has_plain_weights(conv):
         return layers.circular_conv(x, *affine(conv))
     wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
+    if _trains_at_any_length(x):  # Inductor's backward pass of a convolution serves only one
+        taps = torch.cat([wrapped[:, :-2], x, wrapped[:, 2:]], dim=2)
+        return F.linear(taps, conv.weight.mT.flatten(1), conv.bias)
     return _as_rows(F.conv2d(_as_image(wrapped), conv.weight.unsqueeze(2), conv.bias))
+
+
+def _trains_at_any_length(x: Tensor) -> bool:
+    if not (torch.compiler.is_compiling() and torch.is_grad_enabled()):
+        return False
+    # Only the compiler imports this module, which is slow to load.
+    return not torch.fx.experimental.symbolic_shapes.has_static_value(x.shape[1])
 
 
 def norm_elu_pool(x: Tensor, norm: nn.BatchNorm1d) -> Tensor:
