@@ -2,7 +2,6 @@
 
 import re
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,6 +33,8 @@ _QUOTED_LINE = re.compile(r'"(?=.*[,;])([^"]|"")*"\s*')
 
 def decode(data: bytes, context: Context) -> bytes:
     """The text in UTF-8."""
+    import chardet  # here, so that other sources neither need it nor wait for it
+
     # A header has too few letters to tell one code page from another, so there is one candidate.
     code_page = context.choice("encoding") or "cp1252"
     try:

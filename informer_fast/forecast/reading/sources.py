@@ -13,7 +13,6 @@ from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.delimited import decode, split_text
 from informer_fast.forecast.reading.layout import name_columns
 from informer_fast.forecast.reading.memory import PEAK_PER_BYTE, PEAK_PER_CELL, require_memory
-from informer_fast.forecast.reading.workbook import read_workbook
 
 
 def open_source(source: Path | pd.DataFrame, context: Context) -> Cells:
@@ -25,6 +24,9 @@ def open_source(source: Path | pd.DataFrame, context: Context) -> Cells:
         if signature == b"PAR1":
             return _from_frame(_read_parquet(source), context)
         if signature in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+            # Here, so that other sources neither need its library nor wait for it.
+            from informer_fast.forecast.reading.workbook import read_workbook
+
             return read_workbook(source, context)
         return split_text(decode(_read_bytes(source), context), context)
     except (OSError, pa.ArrowInvalid) as error:
