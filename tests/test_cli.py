@@ -172,6 +172,8 @@ def test_flags_choose_the_columns(flags, columns, targets):
         ("predict old small.csv --out small.csv", "would replace a file"),
         ("predict old small.csv --out old/run.json", "would replace a file"),
         ("predict old small.csv --out absent/out.csv", "a folder that exists"),
+        ("predict old small.csv --out old/real_prediction.npy", "would replace a file"),
+        ("predict old small.csv --out out.xlsx", "end its name in .csv"),
         ("evaluate old partial.csv", "no column 'b'"),
         ("finetune old small.csv --out old", "already holds a run"),
         ("inspect absent.csv", "absent.csv is not a file"),
@@ -223,6 +225,7 @@ def test_repeats_take_consecutive_seeds_and_default_folders_are_new(capsys):
         ({"flags": "--label_len 25"}, "--label_len (25) cannot exceed"),
         ({"flags": "--dropout nan"}, "--dropout must be"),
         ({"flags": "--n_heads 9"}, "d_model // n_heads"),
+        ({"flags": "--d_model 512 --n_heads 1"}, "heads of size 512"),
         ({"flags": "--enc_in 7"}, "--enc_in is 7"),
         ({"flags": "--freq d"}, "--freq d contradicts"),
         ({"flags": "--features S --target load"}, "no column 'load'"),
@@ -275,9 +278,14 @@ def test_help_is_printed(name, capsys):
 
 @pytest.mark.parametrize(
     ("line", "unneeded"),
-    [("train --help", {"torch", "pandas", "numpy"}), ("inspect small.csv", {"torch"})],
+    [
+        ("train --help", {"torch", "pandas", "numpy"}),
+        ("inspect small.csv", {"torch", "python_calamine"}),
+        ("inspect small.parquet", {"torch", "python_calamine", "chardet"}),
+    ],
 )
 def test_quick_commands_import_nothing_slow(line, unneeded):
+    small_frame().to_parquet("small.parquet")
     result = launch(line, "-X", "importtime")
     imported = set(re.findall(r"\| +(\w+)", result.stderr))
     assert result.returncode == 0

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from informer_fast.forecast.run import Run
 
 say = partial(print, flush=True)
+# The reader takes these, so a user may expect to be given them too.
+_OTHER_FORMATS = (".xlsx", ".xls", ".parquet", ".tsv", ".gz", ".bz2", ".zst", ".lz4")
 
 
 def say_aside(line: str) -> None:
@@ -58,10 +60,13 @@ def finetune(args: Namespace) -> int:
 
 def predict(args: Namespace) -> int:
     options = _options(args)
-    _check_output("--out", args.out, args)
+    if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"--out {args.out} would hold CSV text; end its name in .csv")
     from informer_fast.forecast.future import csv_bytes
-    from informer_fast.forecast.run_folder import write_atomically
+    from informer_fast.forecast.run_folder import check_output, write_atomically
 
+    if args.out:
+        check_output("--out", args.out, args.file, args.run)
     frame = _open_run(args).predict(args.file, say=say if args.out else say_aside, **options)
     if args.out:
         write_atomically(args.out, csv_bytes(frame))
@@ -75,7 +80,6 @@ def predict(args: Namespace) -> int:
 
 def evaluate(args: Namespace) -> int:
     options = _options(args)
-    _check_output("--report", args.report, args)
     tell = say_aside if args.json else say
     metrics = _open_run(args).evaluate(args.file, args.report, say=tell, **options)
     if args.json:
@@ -142,16 +146,6 @@ def _open_run(args: Namespace) -> "Run":
     from informer_fast.forecast.run import Run
 
     return Run(args.run, _device(args))
-
-
-def _check_output(flag: str, path: Path | None, args: Namespace) -> None:
-    if path is None:
-        return
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        raise UserError(f"{flag} {path} must name a file in a folder that exists")
-    kept = [args.file, *args.run.glob("*.json"), *args.run.glob("*.safetensors")]
-    if path.exists() and any(file.exists() and file.samefile(path) for file in kept):
-        raise UserError(f"{flag} {path} would replace a file that this command reads")
 
 
 def _print_scores(metrics: dict[str, Any]) -> None:

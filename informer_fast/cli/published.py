@@ -15,7 +15,8 @@ def data_file(args: Namespace) -> Path:
             raise UserError("give the file once: as FILE, or by --root_path and --data_path")
         return args.file
     if not (name := args.data_path or DATASETS[getattr(args, "data", "custom")].file):
-        raise UserError("name the file to train on: informer-fast train FILE")
+        # A flag that takes a list, such as --cols, also takes a file's name that follows it.
+        raise UserError("name the file to train on, before any flag: informer-fast train FILE")
     return (args.root_path or Path("data/ETT")) / name
 
 

@@ -46,10 +46,13 @@ def choose_settings(
         return window_counts(splits, ages, settings).sum(0)[:2]
 
     lengths = [chosen["seq_len"]] if "seq_len" in chosen else _history_lengths(chosen)
+    # A longer history may span longer gaps, such as nights, so it can work where a shorter cannot.
+    workable = (n for n in reversed(lengths) if learning_windows(with_history(n)).all())
+    shortest = next(workable, None)
+    # If none works, the error will be about the least that could.
+    lengths = [n for n in lengths if n >= shortest] if shortest else lengths[-1:]
     # The longest history that keeps most of the windows that the shortest would have.
     enough = 0.7 * learning_windows(with_history(lengths[-1]))
-    if not enough.all():  # the error will then be about the least that could work
-        lengths = lengths[-1:]
     for settings in map(with_history, lengths):
         if ((counts := learning_windows(settings)) >= enough).all():
             break

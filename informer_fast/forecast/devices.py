@@ -11,14 +11,17 @@ from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.team import local_rank, process_count
 from informer_fast.kernels import dispatch
-from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options
 from informer_fast.kernels.problem import UnsupportedError
 
 
 def choose_device(device: torch.device | str | None = None) -> torch.device:
     """By default a GPU if there is one: under torchrun, that of this process's local rank."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = torch.device(device or ("cuda" if count else "cpu"))
+    try:
+        device = torch.device(device or ("cuda" if count else "cpu"))
+    except RuntimeError:
+        raise UserError(f"the device must be like 'cpu' or 'cuda:0', not {device!r}") from None
     if device.type == "cpu":
         return device
     if device.type != "cuda":
@@ -48,7 +51,12 @@ def describe_compute(settings: Settings, device: torch.device) -> str:
         where = f"threads: {torch.get_num_threads()}"
     kernel = "exact attention by torch"
     if settings.attn == "prob":
-        shape = (1, settings.n_heads, settings.seq_len, settings.d_model // settings.n_heads)
+        if not 1 <= (head_size := settings.d_model // settings.n_heads) <= MAX_HEAD_SIZE:
+            raise UserError(
+                f"--d_model {settings.d_model} and --n_heads {settings.n_heads} give heads of size "
+                f"{head_size}; d_model // n_heads must be 1 to {MAX_HEAD_SIZE}"
+            )
+        shape = (1, settings.n_heads, settings.seq_len, head_size)
         q = torch.empty((), dtype=dtype, device=device).expand(shape)
         options = Options(factor=settings.factor, backend=settings.backend)
         per_query = (settings.seq_len, 1) if settings.sampling == "published" else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -55,7 +56,8 @@ class Evaluation:
             if on_batch:
                 on_batch(batch, points["model"])
         for name, scores in tally.scores().items():
-            check_finite(sum(scores.values()), f"the test error of {name}", windows)
+            what = f"the test error of {name}"
+            check_finite(sum(scores.values()), what, windows, is_training=False)
         return cls(network, windows, origins, tally)
 
     def metrics(self) -> dict[str, Any]:
@@ -132,18 +134,17 @@ class Evaluation:
     def _facts(self) -> dict[str, str]:
         windows, settings = self.windows, self.windows.settings
 
-        def forecast_time(origin: int) -> str:
-            number, row = windows.locate(origin)
-            return str(windows.table.as_written(windows.times[number][row : row + 1])[0])
-
-        first, last = int(self.origins[0]), int(self.origins[-1]) + settings.pred_len - 1
+        # Series need not share their times, so the first and last windows may be any one's.
+        times, origins = windows.all_times(), self.origins.cpu().numpy()
+        ends = [times[origins].min(), times[origins + settings.pred_len - 1].max()]
+        first, last = windows.table.as_written(pd.Index(ends))
         weights = sum(parameter.numel() for parameter in self.network.parameters())
         return {
             "Model": f"{settings.model}, {weights:,} parameters",
             "Inputs": f"{settings.seq_len} rows of {len(windows.schema.columns)} columns",
             "Forecast": f"{settings.pred_len} steps of {windows.schema.step or 'one row'}",
-            "Scored from": forecast_time(first),
-            "Scored to": forecast_time(last),
+            "Scored from": str(first),
+            "Scored to": str(last),
             "Seed": str(settings.seed),
         }
 

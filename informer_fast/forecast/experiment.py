@@ -248,6 +248,7 @@ def _summarise_repeats(folder: Path, count: int, say: Say) -> None:
         key: {"mean": statistics.mean(each), "deviation": statistics.stdev(each), "each": each}
         for key, each in columns.items()
     }
+    run_folder.remove_partial_files(folder)
     run_folder.write_atomically(folder / "repeats.json", json_bytes(summary))
     for key, label in (("mse_scaled", "MSE"), ("mae_scaled", "MAE")):
         mean, spread = summary[key]["mean"], summary[key]["deviation"]

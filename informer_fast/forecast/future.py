@@ -1,7 +1,7 @@
 """The forecast of the steps after a table's last row, as a DataFrame and as a CSV file."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.network import Network
-from informer_fast.forecast.splits import longest_gap
+from informer_fast.forecast.splits import longest_gap, rows_since_value
 from informer_fast.forecast.table import joined
 from informer_fast.forecast.training import check_finite, reseed
 from informer_fast.forecast.windows import Windows
@@ -28,11 +28,25 @@ def forecast_future(
         raise UserError(joined([str(obstacle) for obstacle in obstacles], most=3))
     if any(obstacles):
         say(f"Note: there is no forecast where {joined([o for o in obstacles if o], most=5)}")
-    origins = torch.from_numpy(windows.ends[[not o for o in obstacles]]).to(windows.device)
+    numbers = [number for number, obstacle in enumerate(obstacles) if not obstacle]
+    if stale := [text for number in numbers for text in _stale_columns(windows, number)]:
+        say(
+            "Note: the forecast starts after the last row, and fills empty last rows from the "
+            f"past: {joined(stale, most=5)}"
+        )
+    origins = torch.from_numpy(windows.ends[numbers]).to(windows.device)
     reseed(windows.settings.seed)
     forecast = torch.cat([network.forecast(windows, batch) for batch in windows.batches(origins)])
-    check_finite(float(forecast.abs().max()), "the forecast", windows)
+    check_finite(float(forecast.abs().max()), "the forecast", windows, is_training=False)
     return origins, forecast
+
+
+def _stale_columns(windows: Windows, number: int) -> Iterator[str]:
+    series = windows.table.series[number]
+    place = "" if series.name is None else f" of series {series.name!r}"
+    for column in np.flatnonzero(np.isnan(series.values[-1]))[::-1]:  # targets first
+        age = min(rows_since_value(series.values[:, [column]])[-1], len(series.times))
+        yield f"{age} in {windows.table.columns[column]!r}{place}"
 
 
 def _obstacle(windows: Windows, number: int) -> str | None:
@@ -45,8 +59,8 @@ def _obstacle(windows: Windows, number: int) -> str | None:
         return f"{subject} has values for fewer than the last {settings.seq_len} rows"
     if gap > longest_gap(settings):
         return (
-            f"{subject} has a gap of {gap} rows within the last {settings.seq_len}, from which the "
-            f"run forecasts (predict with --max_gap {gap} to fill it from the past)"
+            f"{subject} has a gap of {gap} rows that reaches into the last {settings.seq_len}, "
+            f"from which the run forecasts (predict with --max_gap {gap} to fill it from the past)"
         )
     return None
 
@@ -56,15 +70,25 @@ def forecast_frame(windows: Windows, origins: Tensor, forecast: Tensor) -> pd.Da
     table, schema, settings = windows.table, windows.schema, windows.settings
     numbers = windows.series_of(origins).tolist()
     first, *rest = (windows.times[number][-settings.pred_len :] for number in numbers)
-    time_name = schema.time_column or ("date" if schema.step else "row")
+    taken = {*schema.targets, table.id_column}
+
+    def unused(name: str) -> str:
+        """A name that we add gives way to the user's own."""
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    time_name = unused(schema.time_column or ("date" if schema.step else "row"))
     labels = [pd.Series(table.as_written(first.append(rest)), name=time_name)]
     if table.id_column:
         names = np.repeat([table.series[number].name or "" for number in numbers], len(first))
         labels.append(pd.Series(names, name=table.id_column))
 
     order = pd.Index(schema.targets).get_indexer(pd.Index(schema.file_order))
-    suffixes = ["", *(f"_q{level:g}" for level in settings.quantiles)]
-    headers = [name + suffix for name in schema.file_order for suffix in suffixes]
+    headers = []
+    for name in schema.file_order:
+        headers += [name, *(unused(f"{name}_q{level:g}") for level in settings.quantiles)]
     values = windows.unscaled(forecast, origins)[:, :, order].reshape(-1, len(headers))
     return pd.concat([*labels, pd.DataFrame(values, columns=headers)], axis=1)
 

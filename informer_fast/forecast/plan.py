@@ -150,9 +150,16 @@ def _count_windows(
     table: Table, splits: list[Split], ages: list[np.ndarray], settings: Settings, notes: list[str]
 ) -> list[int]:
     counts = window_counts(splits, ages, settings)
-    for part, total in zip(PARTS, counts.sum(0), strict=True):
-        if not total:
-            raise UserError(explain_no_windows(part, splits, settings))
+    rows_by_part = zip(*(split.parts() for split in splits), strict=True)
+    for part, total, rows in zip(PARTS, counts.sum(0), rows_by_part, strict=True):
+        if total:
+            continue
+        if any(rows) and all(a[r.start : r.stop].all() for a, r in zip(ages, rows, strict=True)):
+            raise UserError(
+                f"the {part} rows have no value to forecast: they lie in a gap, or after the "
+                "target's last value. Cut the file to the rows before or after that stretch"
+            )
+        raise UserError(explain_no_windows(part, splits, settings))
     if unscored := [s.name for s, n in zip(table.series, counts[:, 2], strict=True) if not n]:
         notes.append(f"These series are too short to hold a test window: {listed(unscored)}.")
     return counts.sum(0).tolist()

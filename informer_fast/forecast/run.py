@@ -20,22 +20,26 @@ from informer_fast.forecast.hybrid import build_network
 from informer_fast.forecast.linear import fit_ridge
 from informer_fast.forecast.reading import ReadOptions, read_table
 from informer_fast.forecast.record import Record, sort_options
-from informer_fast.forecast.run_folder import write_atomically
+from informer_fast.forecast.run_folder import check_output, write_atomically
 from informer_fast.forecast.scaling import Scaler
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.splits import longest_gap, split_rows
 from informer_fast.forecast.table import Table, listed
 from informer_fast.forecast.windows import Windows
 
-Data = pd.DataFrame | str | os.PathLike[str]
+Data = pd.DataFrame | pd.Series | str | os.PathLike[str]
 Say = Callable[[str], None]
 
 
 def name_of(data: Data) -> str:
-    return "DataFrame" if isinstance(data, pd.DataFrame) else Path(data).name
+    return Path(data).name if isinstance(data, str | os.PathLike) else type(data).__name__
 
 
 def read(data: Data, options: dict[str, Any], hints: dict[str, Any] | None = None) -> Table:
+    if isinstance(data, pd.Series):
+        data = data.to_frame("value" if data.name is None else data.name)
+    if not isinstance(data, pd.DataFrame | str | os.PathLike):
+        raise UserError(f"the data must be a pandas DataFrame or a path, not {name_of(data)}")
     source = data if isinstance(data, pd.DataFrame) else Path(data)
     return read_table(source, ReadOptions(**options), hints)
 
@@ -82,13 +86,14 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    def predict(self, data: Data, *, say: Say = silent, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data, *, say: Say | None = None, **options: Any) -> pd.DataFrame:
         """The `pred_len` steps after the last row of each series, in the data's own units.
 
         Args:
             say: is given each line that the command would print.
             options: those for reading, and `max_gap`.
         """
+        say = say or silent
         table, settings = self._read(data, options, say)
         windows = self._windows(table, settings, [len(s.times) for s in table.series], say)
         with isolated(self.device):
@@ -99,7 +104,7 @@ class Run:
         data: Data,
         report: str | os.PathLike[str] | None = None,
         *,
-        say: Say = silent,
+        say: Say | None = None,
         **options: Any,
     ) -> dict[str, Any]:
         """Scores, as in metrics.json, on every window outside the period that the run learned from.
@@ -108,15 +113,25 @@ class Run:
             report: where to write them as an HTML page too.
             say, options: as for `predict`.
         """
+        if report is not None:
+            check_output("--report", Path(report), data, self.folder)
+        say = say or silent
         table, settings = self._read(data, options, say)
         fitted_rows = [split_rows(len(series.times)).train for series in table.series]
         windows = self._windows(table, settings, fitted_rows, say)
         origins, notes = self._unseen_origins(windows, fitted_rows), []
+        every = windows.origins([range(len(series.times)) for series in table.series])
         if not (is_unseen := len(origins) > 0):
-            origins = windows.origins([range(len(series.times)) for series in table.series])
+            origins = every
             notes.append(
                 "Every window lies in the period that the run learned from. If this is the same "
                 "data, the scores are better than new data would give."
+            )
+        elif len(origins) < len(every):
+            notes.append(
+                f"Scored {len(origins)} of the file's {len(every)} windows. The others forecast "
+                "times (or, without dates, row numbers) that the run learned from, that scale a "
+                "new series, or that follow a published split."
             )
         if not len(origins):
             raise UserError(

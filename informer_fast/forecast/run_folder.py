@@ -27,6 +27,7 @@ _RUN_ENTRY = re.compile(
     r"|(pred|true|metrics|real_prediction)\.npy|forecast\.csv|report\.html"
     r"|repeat_\d+(\.unfinished)?|\.partial-\w+"
 )
+_KEPT_SUFFIXES = (".json", ".safetensors", ".pth", ".npy", ".npz")
 _UNFINISHED_ENTRY = re.compile(r"request\.json|state\.safetensors|lock|new|old|\.partial-\w+")
 
 
@@ -62,6 +63,11 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if resolved.exists() and any(resolved.iterdir()):
         if not (resolved / "run.json").is_file():
             raise UserError(f"--out {folder} is not empty and is not a run; name a new folder")
+        if not overwrite and any(resolved.glob("repeat_*.unfinished")):
+            raise UserError(
+                f"{folder} holds a run with an unfinished repeat; pass --resume to go on with it, "
+                "or --overwrite to start anew"
+            )
         if not overwrite:
             raise UserError(f"{folder} already holds a run; name a new folder or pass --overwrite")
         if foreign := next(_foreign_entries(resolved), None):
@@ -80,6 +86,16 @@ def _foreign_entries(folder: Path) -> Iterator[Path]:
             yield from _foreign_entries(path)
 
 
+def check_output(flag: str, path: Path, source: object, run: Path) -> None:
+    """A forecast or a report replaces neither the data nor what the run cannot make again."""
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise UserError(f"{flag} {path} must name a file in a folder that exists")
+    kept = [file for file in run.rglob("*") if file.suffix in _KEPT_SUFFIXES]
+    kept += [Path(source)] if isinstance(source, str | os.PathLike) else []
+    if path.exists() and any(file.exists() and file.samefile(path) for file in kept):
+        raise UserError(f"{flag} {path} would replace a file of the run, or the data")
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".partial-{uuid.uuid4().hex}")
     try:
@@ -88,6 +104,12 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What a kill left of `write_atomically`."""
+    for path in folder.glob(".partial-*"):
+        path.unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

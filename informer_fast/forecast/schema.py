@@ -1,5 +1,7 @@
 """What a run expects of a table: its columns and their roles, and its step."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +12,7 @@ import pandas as pd
 from informer_fast.forecast.datasets import DATASETS
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.splits import Split
-from informer_fast.forecast.table import Table, listed
+from informer_fast.forecast.table import Table, fold, listed
 from informer_fast.forecast.time_marks import freq_of, learnable_cycles, step_seconds
 
 Time = str | float  # ISO 8601, or a number for rows without dates
@@ -79,8 +81,13 @@ class Schema:
         """For each of the table's series, its number in the run, if it is there."""
         if len(self.series) == len(table.series) == 1 and None in (*self.series, table.id_column):
             return [0]
-        numbers = {name: number for number, name in enumerate(self.series)}
-        return [numbers.get(series.name) for series in table.series]
+        exact = {name: number for number, name in enumerate(self.series)}
+        names = [series.name for series in table.series]
+        # Another spelling counts only if it is that of one series on each side.
+        ours, theirs = (Counter(map(_label_key, side)) for side in (self.series, names))
+        keys = enumerate(map(_label_key, self.series))
+        alike = {key: number for number, key in keys if ours[key] == theirs[key] == 1}
+        return [exact.get(name, alike.get(_label_key(name))) for name in names]
 
     def learned_rows(self, number: int, times: pd.Index) -> range:
         """Which of these times lie in the period that series `number` was learned from."""
@@ -116,6 +123,11 @@ def choose_columns(
         return last, last, []
     columns = [name for name in table.columns if name != target and name not in empty] + last
     return columns, columns if features == "M" else last, empty
+
+
+def _label_key(name: str | None) -> str | None:
+    """Exports differ in letter case, and write 7 as 7.0 or 007."""
+    return name and re.sub(r"^0*(\d+)(\.0*)?$", r"\1", fold(name))
 
 
 def _step_kind(step: str | None) -> tuple[str, float] | None:

@@ -159,7 +159,8 @@ def checked(options: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 _RULES = ("choices", "low", "high")
-_ACCEPTED: dict[type, Any] = {int: Integral, float: Real}
+# A number may stand for text, as a DataFrame's column 0 or the marker -999 does.
+_ACCEPTED: dict[type, Any] = {int: Integral, float: Real, str: (str, Real)}
 
 
 def _check(

@@ -91,10 +91,11 @@ def explain_no_windows(part: str, splits: Sequence[Split], settings: Settings) -
     most_history = min(seq_len, split.train - most_ahead)
     if most_history < seq_len:  # leave more than one window to learn from
         most_history = (most_history + 1) // 2
-    fits = f"--seq_len {most_history} --pred_len {most_ahead}"
-    if settings.label_len > most_history:
-        fits += f" --label_len {most_history // 2}"
-    advice = f"; {fits} would fit" if most_ahead else ""
+    # Only what must change: naming a history that was chosen for the user would pin it.
+    fits = [f"--seq_len {most_history}"] * (most_history < seq_len)
+    fits += [f"--pred_len {most_ahead}"] * (most_ahead < pred_len)
+    fits += [f"--label_len {most_history // 2}"] * (settings.label_len > most_history)
+    advice = f"; {' '.join(fits)} would fit" if most_ahead else ""
     if DATASETS[settings.data].ends:
         return f"{lengths} do not fit the split of --data {settings.data}, {tuple(split)}{advice}"
     at_least = max(split.test, int((seq_len + pred_len) / 0.7), 10 * pred_len - 20)

@@ -117,15 +117,15 @@ def find_name(name: str, names: Sequence[str], unused: Mapping[str, str] | None 
     """The exact name, or else the only one that differs by case and surrounding space alone."""
     unused = unused or {}
     known = [*names, *unused]
-    alike = [name] if name in known else [one for one in known if _fold(one) == _fold(name)]
+    alike = [name] if name in known else [one for one in known if fold(one) == fold(name)]
     if len(alike) > 1:
         raise UserError(f"{name!r} could be any of the columns {listed(alike)}; give it exactly")
     if alike and alike[0] in unused:
         raise UserError(f"column {alike[0]!r} cannot be used: {unused[alike[0]]}")
     if alike:
         return alike[0]
-    close = get_close_matches(_fold(name), [_fold(one) for one in names])
-    near = [one for one in names if _fold(one) in close]
+    close = get_close_matches(fold(name), [fold(one) for one in names])
+    near = [one for one in names if fold(one) in close]
     guess = f" (did you mean {listed(near)}?)" if near else ""
     raise UserError(f"there is no column {name!r}{guess}; the columns are {listed(names)}")
 
@@ -139,5 +139,5 @@ def joined(parts: Sequence[str], most: int = 20) -> str:
     return ", ".join(parts[:most]) + more
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return normalize("NFKC", name).strip().casefold()

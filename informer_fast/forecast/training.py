@@ -219,17 +219,18 @@ def _whole_batch(batch_size: int, n_windows: int, processes: int) -> int:
     return min(batch_size, n_windows - n_windows % processes)
 
 
-def check_finite(value: float, what: str, windows: Windows) -> None:
+def check_finite(value: float, what: str, windows: Windows, is_training: bool = True) -> None:
     """Stops the run with the likely causes."""
     if math.isfinite(value):
         return
     settings = windows.settings
-    causes = [f"--learning_rate {settings.learning_rate:g} may be too high"]
+    causes = [f"--learning_rate {settings.learning_rate:g} may be too high"] * is_training
     if (extreme := float(windows.values.abs().max())) > 1e4:
         origin, column = divmod(int(windows.values.abs().argmax()), windows.values.shape[1])
         series, row = windows.locate(origin)
         cell = f"{windows.schema.columns[column]!r} at {windows.times[series][row]}"
         causes.insert(0, f"{cell}, in row {row + 1} of the data, is {extreme:.1e} deviations out")
-    if settings.inverse:
+    if settings.inverse and is_training:
         causes.append("--inverse squares errors in the file's units, which may overflow")
-    raise DivergenceError(f"{what} is {value}, so nothing was saved: {'; '.join(causes)}")
+    cause = "; ".join(causes) or "the weights overflow on these rows"
+    raise DivergenceError(f"{what} is {value}, so nothing was saved: {cause}")

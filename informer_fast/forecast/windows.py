@@ -62,7 +62,7 @@ class Windows:
         return pd.DataFrame(scaled).ffill().fillna(0).to_numpy() if is_missing.any() else scaled
 
     def _marks(self) -> np.ndarray:
-        times = self.times[0].append(self.times[1:])
+        times = self.all_times()
         if self.settings.model != HYBRID:
             return time_marks(times, self.settings.embed, self.schema.freq)
         if self.table.clock and isinstance(self.table.clock.zone, str):
@@ -75,6 +75,10 @@ class Windows:
         """Of each series, with its future."""
         future, steps = self.table.future_times, self.settings.pred_len
         return [series.times.append(future(series, steps)) for series in self.table.series]
+
+    def all_times(self) -> pd.Index:
+        """The time of each row, as origins count them."""
+        return self.times[0].append(self.times[1:])
 
     @cached_property
     def ages(self) -> list[np.ndarray]:

@@ -73,6 +73,13 @@ def test_every_state_of_the_disk_resumes_to_the_same_bytes(options, monkeypatch)
         assert snapshot(home) == unbroken, sorted(state)
 
 
+def test_a_run_stopped_in_a_later_repeat_offers_to_resume():
+    tiny_run(out="run")
+    Path("run/repeat_1.unfinished").mkdir()
+    with pytest.raises(UserError, match="pass --resume"):
+        tiny_run(out="run", itr=2)
+
+
 def test_a_killed_process_resumes_without_its_flags():
     small_frame().to_csv("small.csv", index=False)
     flags = "--model informer --seq_len 24 --d_model 8 --d_ff 8 --train_epochs 8 --patience 8"

@@ -14,7 +14,7 @@ from pandas.testing import assert_frame_equal
 
 from informer_fast.forecast import Run, UserError, evaluation, finetune, inspect
 from informer_fast.forecast.future import csv_bytes
-from tests.forecast.small import panel, read_json, small_frame, snapshot, tiny_run
+from tests.forecast.small import panel, plan_for, read_json, small_frame, snapshot, tiny_run
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")
 RELEASED = Path(__file__).parent / "released"
@@ -177,3 +177,81 @@ def test_format_1_scores_later_rows_and_is_fine_tuned():
         "moving_average",
     ]
     assert finetune(run, later, say=None).metrics["best_epoch"] > 0
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "numbers"),
+    [
+        (["North", "South"], ["NORTH", "south"], [0, 1]),
+        (["1", "20"], ["001", "2.0", "20.0"], [0, None, 1]),
+        (["a", "b"], ["A", "a"], [None, 0]),
+        (["1.5", "10"], ["1", "15"], [None, None]),
+    ],
+)
+def test_a_series_is_known_under_another_spelling_unless_that_is_ambiguous(trained, later, numbers):
+    old, new = (
+        plan_for(panel(**dict.fromkeys(names, small_frame())), id_col="site")
+        for names in (trained, later)
+    )
+    found = zip(new.table.series, old.record.schema.known_series(new.table), strict=True)
+    assert {series.name: number for series, number in found} == dict(
+        zip(later, numbers, strict=True)
+    )
+
+
+def test_added_names_give_way_to_the_user_s():
+    frame = small_frame().drop(columns="date").set_axis(["row", "b", "b_q0.1"], axis=1)
+    forecast = tiny_run(frame, quantiles=[0.1], time_col="none").predict(frame)
+    assert list(forecast) == ["row_", "row", "row_q0.1", "b", "b_q0.1_", "b_q0.1", "b_q0.1_q0.1"]
+
+
+def test_a_forecast_from_empty_last_rows_says_so(run):
+    frame, lines = small_frame(), []
+    frame.loc[200:, "a"] = frame.loc[297:, "OT"] = np.nan
+    run.predict(frame, say=lines.append)
+    assert lines[-1].endswith("from the past: 3 in 'OT', 100 in 'a'")
+
+
+def test_evaluation_says_how_many_windows_it_left_out(run):
+    lines = []
+    run.evaluate(small_frame(400), say=lines.append)
+    assert "Scored 155 of the file's 371 windows" in lines[-1]
+
+
+def test_a_forecast_that_overflows_blames_the_cell_alone(run):
+    frame = small_frame()
+    frame.loc[299, "b"] = 1e30
+    with pytest.raises(UserError, match=r"'b' at 2024-01-13 11:00:00.*deviations out$"):
+        run.predict(frame)
+
+
+def test_the_report_s_period_covers_every_series(monkeypatch):
+    pages = []
+    monkeypatch.setattr(evaluation, "render_report", lambda data: pages.append(data) or "")
+    tiny_run(panel(a=small_frame(start="2024-01-02"), b=small_frame()))
+    period = [pages[0].facts[f"Scored {end}"] for end in ("from", "to")]
+    assert period == ["2024-01-11 00:00:00", "2024-01-14 11:00:00"]
+
+
+def test_a_report_replaces_neither_the_data_nor_the_run(copied):
+    small_frame().to_csv("data.csv", index=False)
+    before = snapshot()
+    for path in ("data.csv", "copy/true.npy", "copy/model.safetensors", "absent/page.html"):
+        with pytest.raises(UserError, match="--report"):
+            Run(copied).evaluate("data.csv", path)
+    assert snapshot() == before
+
+
+def test_the_api_takes_what_pandas_users_have(run):
+    series = small_frame().set_index("date")["b"]
+    assert inspect(series)["columns"] == ["b"]
+    numbered = pd.DataFrame({0: series, 1: series.mask(series > 575, -999)})
+    for marker in (-999, -999.0):
+        assert inspect(numbered, cols=[1], na_values=marker)["missing"] == {
+            "1": (series > 575).sum()
+        }
+    assert len(run.predict(small_frame(), say=None)) == 6
+    with pytest.raises(UserError, match="not ndarray"):
+        inspect(series.to_numpy())
+    with pytest.raises(UserError, match="not 'gpu'"):
+        Run(run.folder, "gpu")

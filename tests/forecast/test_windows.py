@@ -93,7 +93,7 @@ def test_no_window_crosses_a_long_gap():
 
 
 def test_gaps_that_leave_no_window_are_named_with_the_flag():
-    frame = numbered(400).drop(range(265, 320))
+    frame = numbered(400).drop(range(265, 315))
     with pytest.raises(UserError, match=r"validation rows hold no window.*--max_gap"):
         windows_for(frame)
 
@@ -168,3 +168,24 @@ def test_memory_does_not_grow_with_the_windows():
         tracemalloc.stop()
         assert windows.values.shape == (20_006, 3)
     assert peaks[2] < 1.1 * peaks[1]
+
+
+@pytest.mark.parametrize("hours", [range(9, 17), range(0, 24, 6)])
+def test_the_default_history_spans_gaps_that_come_every_day(hours):
+    frame = small_frame(2400)
+    frame["b"] = frame["b"].where(frame["date"].dt.hour.isin(hours))
+    assert plan_for(frame, target="b").record.settings.seq_len >= 7 * 24
+
+
+def test_advice_for_a_short_file_leaves_the_history_open():
+    frame = small_frame(144, step="MS")
+    with pytest.raises(UserError, match=r"; --pred_len 16 would fit"):
+        plan_for(frame)
+    assert plan_for(frame, pred_len=16).record.settings.seq_len >= 12
+
+
+def test_a_target_that_ends_early_is_named_as_the_cause():
+    frame = small_frame()
+    frame.loc[240:, "b"] = np.nan
+    with pytest.raises(UserError, match="the test rows have no value to forecast"):
+        plan_for(frame, target="b", pred_len=6)
