@@ -43,10 +43,15 @@ def test_a_lagged_non_linear_effect_of_another_column_is_learned():
 
 
 def test_a_network_that_does_not_help_leaves_the_linear_path_alone():
-    metrics = tiny_run(small_frame(1000)[["date", "a"]], train_epochs=3).metrics
-    assert metrics["test"]["model"] == pytest.approx(metrics["test"]["linear"], rel=1e-6)
-    assert (metrics["best_epoch"], metrics["trust"]) == (0, {"a": 0})
-    assert "linear path alone" in metrics["verdict"]
+    # Trust is a statistical test, which noise passes by luck for about one seed in ten.
+    noise = small_frame(1000)[["date", "a"]]
+    runs = [tiny_run(noise, train_epochs=3, seed=seed).metrics for seed in range(5)]
+    untrusted = [metrics for metrics in runs if metrics["trust"] == {"a": 0}]
+    assert len(untrusted) >= 3
+    for metrics in untrusted:
+        assert metrics["test"]["model"] == pytest.approx(metrics["test"]["linear"], rel=1e-6)
+        assert metrics["best_epoch"] == 0
+        assert "linear path alone" in metrics["verdict"]
 
 
 def test_only_a_steady_gain_is_trusted(monkeypatch):
