@@ -24,6 +24,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--horizon_weight -0.5": {"horizon_weight": -0.5},
     "--gated_decoder": {"gated_decoder": True},
 }
+ETT_96: dict[str, Any] = {"dataset": "ETTh1", "pred_len": 96}
 SMALL_PUBLISHED = {"model": "informer", "d_model": 64, "d_ff": 128, "train_epochs": 3}
 
 
@@ -46,14 +47,16 @@ def generated(_: Path) -> Iterator[Trial]:
 
 
 def options(file: Path) -> Iterator[Trial]:
-    """On a published network too, where no linear path hides what an option does."""
-    for model, base in (("default", {"seq_len": 336}), ("informer", SMALL_PUBLISHED)):
-        for flag, option in OPTIONS.items():
-            settings = {"dataset": "ETTh1", "pred_len": 96, **base, **option}
-            yield Trial({"Model": model, "Option": f"`{flag}`" if option else flag}, file, settings)
+    """On a published network, where no linear path hides what an option does."""
+    for flag, option in OPTIONS.items():
+        yield Trial({"Option": flag}, file, ETT_96 | SMALL_PUBLISHED | option)
 
 
-TABLES = {table.__name__: table for table in (horizons, generated, options)}
+def quantiles(file: Path) -> Iterator[Trial]:
+    yield Trial({}, file, ETT_96 | {"seq_len": 336, "quantiles": [0.1, 0.5, 0.9]})
+
+
+TABLES = {table.__name__: table for table in (horizons, generated, options, quantiles)}
 
 
 def measure(trial: Trial) -> Row:

@@ -14,6 +14,7 @@ from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.time_marks import cycle_count
 from informer_fast.forecast.windows import Windows, thinned
+from informer_fast.model import ProbAttention
 
 _LEAST_VARIANCE = 1e-2  # of a window, in scaled units
 _SAMPLED_WINDOWS, _SAMPLED_TARGETS, _SAMPLED_VALUES = 4096, 8, 2**24
@@ -37,6 +38,10 @@ class HybridNetwork(Network):
         super().__init__(settings, len(schema.targets), enc_in, dec_in, embed="timeF", freq="m")
         for parameter in self.head[0].parameters():
             nn.init.zeros_(parameter)
+        for layer in self.informer.decoder.modules():
+            if isinstance(layer, ProbAttention):
+                # The published running sum grows along the rows, and drowns their own values.
+                layer.masked_fill = "mean"
         self.n_inputs = width - len(schema.targets)
         self.register_buffer("ridge", torch.zeros(settings.seq_len, settings.pred_len))
         self.register_buffer("input_ridge", torch.zeros_like(self.ridge))

@@ -9,8 +9,8 @@ from informer_fast.forecast.team import Team
 from informer_fast.forecast.windows import Windows
 
 _TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
-_PERIODS = 8
-_STANDARD_ERRORS = 1.5
+# By the number of periods: Student's t at a one-sided confidence of 91%.
+_STANDARD_ERRORS = {2: 3.5, 3: 2.05, 4: 1.76, 5: 1.64, 6: 1.57, 7: 1.53, 8: 1.5}
 
 
 class Loss:
@@ -53,7 +53,8 @@ def validate(network: Network, windows: Windows, origins: Tensor, team: Team) ->
     is_hybrid = isinstance(network, HybridNetwork)
     trusts = network.trust.new_tensor(_TRUSTS if is_hybrid else [1.0])
     borders = _period_borders(origins, pred_len)
-    sums = trusts.new_zeros(len(trusts), _PERIODS, *network.outputs, dtype=torch.float64)
+    n_periods = len(borders) + 1
+    sums = trusts.new_zeros(len(trusts), n_periods, *network.outputs, dtype=torch.float64)
     count = origins.new_zeros(())
     for batch in windows.batches(team.share(origins)):
         base, correction = network(*windows.inputs(batch))
@@ -65,12 +66,18 @@ def validate(network: Network, windows: Windows, origins: Tensor, team: Team) ->
     sums, count = team.total(sums), team.total(count)
 
     changes = sums - sums[0]
-    best = (changes.sum(1) + _STANDARD_ERRORS * _PERIODS**0.5 * changes.std(1)).argmin(0)
+    doubt = _STANDARD_ERRORS[n_periods] * n_periods**0.5 * changes.std(1)
+    best = (changes.sum(1) + doubt).argmin(0)
     network.trust.copy_(trusts[best])
     return float(sums.sum(1).gather(0, best[None]).sum() / count)
 
 
 def _period_borders(origins: Tensor, pred_len: int) -> Tensor:
-    """Periods hold rows, not windows, since windows that overlap share their luck."""
+    """Periods hold rows, not windows, since windows that overlap share their luck.
+
+    So do the steps of one forecast, so a period is at least a horizon long if two such fit.
+    """
+    covered = int(origins.diff().clamp(max=pred_len).sum()) + pred_len
+    count = min(max(covered // pred_len, min(_STANDARD_ERRORS)), max(_STANDARD_ERRORS))
     rows = torch.cat([origins, origins + pred_len // 2, origins + pred_len - 1]).sort().values
-    return rows[torch.arange(1, _PERIODS, device=rows.device) * len(rows) // _PERIODS]
+    return rows[torch.arange(1, count, device=rows.device) * len(rows) // count]

@@ -26,6 +26,8 @@ class ProbAttention(nn.Module):
             by `eval_seed` in evaluation. `"published"` makes the published per-query draw.
     """
 
+    masked_fill = "sum"  # as published
+
     def __init__(
         self,
         mask_flag: bool = True,
@@ -72,6 +74,7 @@ class ProbAttention(nn.Module):
             factor=self.factor,
             scale=self.scale,
             masked=self.mask_flag,
+            masked_fill=self.masked_fill,
             seed=seed,
             sample_index=index,
             return_selected=wants_map,
@@ -83,7 +86,8 @@ class ProbAttention(nn.Module):
     def draw_call(self, x: Tensor, heads: int) -> layers.Call:
         """What `forward` would pass to the operator, for self-attention on `[B,L,C]` rows."""
         seed, index = self._sample(x, x.shape[1], x.shape[1])
-        options = Options(self.factor, self.scale, self.mask_flag, backend=self.backend)
+        fill = self.masked_fill
+        options = Options(self.factor, self.scale, self.mask_flag, fill, backend=self.backend)
         return layers.Call(heads, options, draw_seed(x.device) if seed is None else seed, index)
 
     def _sample(self, q: Tensor, q_len: int, k_len: int) -> tuple[int | None, Tensor | None]:

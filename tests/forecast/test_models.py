@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from informer_fast import demo
 from informer_fast.forecast import UserError, train
 from informer_fast.forecast.hybrid import build_network
-from informer_fast.forecast.losses import validate
+from informer_fast.forecast.losses import _period_borders, validate
 from informer_fast.forecast.settings import HYBRID_CHOOSES, Settings
 from informer_fast.forecast.team import Team
 from informer_fast.kernels.backends import BACKENDS
@@ -68,6 +68,17 @@ def test_only_a_steady_gain_is_trusted(monkeypatch):
     monkeypatch.setattr(network, "forward", forward)
     assert validate(network, windows, validation, Team()) == pytest.approx(1 / 3)
     assert network.trust.flatten().tolist() == [1, 0.5, 0]
+
+
+@pytest.mark.parametrize(("rows", "periods"), [(30, 2), (96, 4), (119, 4), (1000, 8)])
+def test_periods_of_validation_are_a_horizon_long(rows, periods):
+    assert len(_period_borders(torch.arange(rows - 23), 24)) + 1 == periods
+
+
+def test_the_default_decoder_s_attention_does_not_grow_along_the_rows():
+    attention = network_for(pred_len=20)[0].informer.decoder.layers[0].self_attention
+    ones = torch.ones(1, 28, 2, 4)
+    assert_close(attention.inner_attention(ones, ones, ones)[0], ones)
 
 
 def test_a_constant_column_is_forecast_as_that_constant():

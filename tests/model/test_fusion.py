@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from informer_fast import Informer, InformerStack
+from informer_fast import Informer, InformerStack, ProbAttention
 from informer_fast.kernels.layers import products
 from tests.kernels.cpu.targets import needs_module
 from tests.model.small import small_inputs, small_model
@@ -158,6 +158,7 @@ EDITS = {
     "untracked statistics": on_each(nn.BatchNorm1d, track_running_stats=False),
     "broadcast branch": average_a_branch,
     "sparse weights": make_weights_sparse,
+    "running mean": on_each(ProbAttention, masked_fill="mean"),
     "idle dropout": on_each(nn.Dropout, p=0.5, training=False),
 }
 
