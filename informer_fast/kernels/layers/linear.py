@@ -9,6 +9,7 @@ from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_ord
 from informer_fast.kernels.layers.products import product, product_dtype
 
 Affine = tuple[Tensor, Tensor]  # a weight and its bias
+_FEW_COLUMNS = 32
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -26,6 +27,13 @@ def column_sums(rows: Tensor) -> Tensor:
     return rows.sum(0).float()
 
 
+def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+    """A BLAS is up to six times as fast with few rows in its result as with few columns."""
+    if rows.shape[1] < min(_FEW_COLUMNS, grad.shape[1]):
+        return product(rows.T, grad).T.contiguous()
+    return product(grad.T, rows)
+
+
 class _Linear(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -40,6 +48,6 @@ class _Linear(Layer):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         return (
             product(grad, as_matrix(weight, grad.dtype)).view(ctx.shape) if for_x else None,
-            product(grad.T, as_matrix(x, grad.dtype)) if for_weight else None,
+            _weight_gradient(grad, as_matrix(x, grad.dtype)) if for_weight else None,
             column_sums(grad) if for_bias else None,
         )
