@@ -6,7 +6,6 @@ its exact attention under `sparsify=True`.
 
 import argparse
 import copy
-import ctypes
 import statistics
 from dataclasses import replace
 from importlib.metadata import version
@@ -26,7 +25,6 @@ from informer_fast import swap
 LENGTHS = (96, 720, 2048)
 PARTS = ("layer", "dropout", "masked", "model")
 ROUNDS = 5
-_M_MMAP_THRESHOLD = -3
 
 
 def target(host: str, case: Case, form: str) -> float:
@@ -72,8 +70,8 @@ def time_steps(report: Report, host: str, case: Case, backward: bool, rounds: in
 
 
 def peaks(host: str, cases: list[Case], backward: bool) -> dict[Key, int]:
-    """Runs in a process of its own, where glibc hands large blocks back once they are freed."""
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**16)
+    """Runs in a process of its own."""
+    memory.return_freed_blocks()
     found = {}
     for case in cases:
         for step in make_steps(host, replace(case, batch=2, length=32), backward).values():

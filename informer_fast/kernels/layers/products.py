@@ -19,11 +19,10 @@ _THIN_ROWS, _FEWEST_THIN_WEIGHTS = (4, 384), 2**15
 
 def product_dtype() -> torch.dtype:
     """Autocast's dtype if the processor has products for it, since emulating them is very slow."""
-    if torch.is_autocast_enabled("cpu") and multiplies_natively(
-        dtype := torch.get_autocast_dtype("cpu")
-    ):
-        return dtype
-    return torch.float32
+    if not torch.is_autocast_enabled("cpu"):
+        return torch.float32
+    dtype = torch.get_autocast_dtype("cpu")
+    return dtype if multiplies_natively(dtype) else torch.float32
 
 
 @cache

@@ -77,6 +77,13 @@ def _gather(x: Tensor, positions: Tensor) -> Tensor:
     return out.view(*positions.shape, -1)
 
 
+def _scatter(rows: Tensor, positions: Tensor, shape: torch.Size) -> Tensor:
+    """`[B,L,H,D]` heads that are zero but for the compact rows."""
+    out = empty(*shape, dtype=rows.dtype).zero_()
+    out.permute(2, 0, 1, 3).scatter_(2, positions[..., None].expand_as(rows), rows)
+    return out
+
+
 def _spread(parts: Tensor, positions: Tensor, length: int, dtype: torch.dtype) -> Tensor:
     """`[B,L,C]`: each head adds its last row everywhere, and the others at their positions."""
     out = empty(positions.shape[1], length, parts.shape[-1], dtype=dtype)
@@ -146,16 +153,13 @@ def _differentiate(
     """The operator's backward pass: q's gradient `[H,B*(u+1),D]`, and k's and v's as matrices."""
     q, k, v, out, selected, lse = attended
     compact = _differentiates_compactly(options)
-    if not compact:
-        if not options.masked:
-            whole = empty(*out.shape, dtype=grad.dtype).zero_()
-            whole.permute(2, 0, 1, 3).scatter_(2, positions[..., None].expand_as(grad), grad)
-            grad = whole
-        q, out, grad = (each.transpose(1, 2) for each in (q, out, grad))
-    else:
+    if compact:
         # The compact rows are a call of their own, in which the first u queries were selected.
         q, out, grad = (each.transpose(0, 1) for each in (q, out, grad))
         selected = torch.arange(selected.shape[2], device="cpu").expand_as(selected).contiguous()
+    else:
+        grad = grad if options.masked else _scatter(grad, positions, out.shape)
+        q, out, grad = (each.transpose(1, 2) for each in (q, out, grad))
     prepared = dispatch.prepare(q, k, v, None, options)
     inputs = dispatch.gather_inputs(q, k, v, seed, None, None)
     grad_q, *others = prepared.backward(inputs, Outputs(out, selected, lse), grad)
