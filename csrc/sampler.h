@@ -19,9 +19,12 @@ INFORMER_SHARED Word absorb(Word state, Word word) {
   return state ^ (state >> 15);
 }
 
-INFORMER_SHARED uint32_t seed_state(const Problem& p, uint32_t stream) {
-  const uint64_t seed = p.seed_address ? *p.seed_address : p.seed;
+INFORMER_SHARED uint32_t seed_state(uint64_t seed, uint32_t stream) {
   return absorb(absorb(stream, static_cast<uint32_t>(seed)), static_cast<uint32_t>(seed >> 32));
+}
+
+INFORMER_SHARED uint32_t seed_state(const Problem& p, uint32_t stream) {
+  return seed_state(p.seed_address ? *p.seed_address : p.seed, stream);
 }
 
 // Key j of the sample that all queries share.

@@ -21,6 +21,7 @@ const KernelSet INFORMER_KERNEL_SET = {
     launch<Forward>,
     launch<Backward, Gradients>,
     {add_dropout, activate, activate_backward, add_norm, add_norm_backward, elu_pool,
-     elu_pool_backward, to_tiles, from_tiles, spread, thin_product, transpose_array}};
+     elu_pool_backward, batch_norm_backward, to_tiles, from_tiles, spread, thin_product,
+     transpose_array}};
 
 }  // namespace informer::cpu

@@ -27,7 +27,7 @@ def find_mismatch(backend: str, device: torch.device, dtype: torch.dtype) -> str
 
     Raises `UnsupportedError` if it cannot run. torch's random state is left as it was.
     """
-    tolerance = _tolerance(device, dtype)
+    allowed = tolerance(device, dtype)
     for length, options in product(_LENGTHS, _OPTIONS):
         tensors = _inputs(length)
         selected, results = _run(backend, [x.to(device, dtype) for x in tensors], options)
@@ -36,15 +36,15 @@ def find_mismatch(backend: str, device: torch.device, dtype: torch.dtype) -> str
             return f"it selects other queries at length {length}"
         for name, got, want in zip(_RESULTS, results, true_results, strict=True):
             error = ((got - want).abs().max() / want.abs().max()).item()
-            if not error <= tolerance:
+            if not error <= allowed:
                 return (
                     f"{name} at length {length} has a relative error of {error:.2g}, "
-                    f"above {tolerance:.2g}"
+                    f"above {allowed:.2g}"
                 )
     return None
 
 
-def _tolerance(device: torch.device, dtype: torch.dtype) -> float:
+def tolerance(device: torch.device, dtype: torch.dtype) -> float:
     """Relative to a result's largest value."""
     if dtype.itemsize == 2:
         return 4 * torch.finfo(dtype).eps

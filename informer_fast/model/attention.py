@@ -6,13 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from informer_fast.kernels import layers, probsparse_attention
-from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options, check_options, check_tensor
+from informer_fast.kernels import probsparse_attention
+from informer_fast.kernels.arguments import Options, check_options, check_tensor
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.kernels.counts import row_count
-from informer_fast.kernels.sampler import draw_seed
-from informer_fast.model import fusion
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
+from informer_fast.model.fusable import Fusable, fusable
 
 SAMPLINGS = ("shared", "published")
 
@@ -66,7 +65,7 @@ class ProbAttention(nn.Module):
         refuse_masks(attn_mask=attn_mask)
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         wants_map = need_map or self.output_attention
-        seed, index = self._sample(q, q.shape[2], k.shape[2])
+        seed, index = self.draw_sample(q, q.shape[2], k.shape[2])
         result: Any = probsparse_attention(
             q,
             k,
@@ -83,14 +82,7 @@ class ProbAttention(nn.Module):
         out, weights = (result[0], self._map(q, k, result[1])) if wants_map else (result, None)
         return out.transpose(1, 2).contiguous(), weights
 
-    def draw_call(self, x: Tensor, heads: int) -> layers.Call:
-        """What `forward` would pass to the operator, for self-attention on `[B,L,C]` rows."""
-        seed, index = self._sample(x, x.shape[1], x.shape[1])
-        fill = self.masked_fill
-        options = Options(self.factor, self.scale, self.mask_flag, fill, backend=self.backend)
-        return layers.Call(heads, options, draw_seed(x.device) if seed is None else seed, index)
-
-    def _sample(self, q: Tensor, q_len: int, k_len: int) -> tuple[int | None, Tensor | None]:
+    def draw_sample(self, q: Tensor, q_len: int, k_len: int) -> tuple[int | None, Tensor | None]:
         """The operator's `seed` and `sample_index`."""
         if self.sampling == "shared":
             return None if self.training else self.eval_seed, None
@@ -126,8 +118,6 @@ class FullAttention(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         dropout_p = self.dropout if self.training else 0.0
-        if not need_map and fusion.takes(q, k, v) and q.shape[3] <= MAX_HEAD_SIZE:
-            return layers.exact_attention(q, k, v, self.causal, dropout_p).transpose(1, 2), None
         if not need_map:
             out = F.scaled_dot_product_attention(q, k, v, None, dropout_p, self.causal)
             return out.transpose(1, 2), None
@@ -139,7 +129,7 @@ class FullAttention(nn.Module):
         return f"causal={self.causal}, dropout={self.dropout}"
 
 
-class AttentionLayer(nn.Module):
+class AttentionLayer(Fusable):
     """Projects `[B,L,C]` rows into heads, attends, and projects the result back."""
 
     def __init__(self, attention: nn.Module, d_model: int, n_heads: int, mix: bool = False) -> None:
@@ -153,58 +143,25 @@ class AttentionLayer(nn.Module):
         self.n_heads = n_heads
         self.mix = mix
 
+    @fusable
     def forward(
         self, x: Tensor, source: Tensor, *, first_row: int = 0, need_map: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         """The rows of `x` attend to `source`; the result starts at `first_row`."""
-        if x is source and not need_map and self._can_bypass_modules(x):
-            return self._attend_to_itself(x, first_row), None
         heads = (self.n_heads, -1)
-        q = fusion.linear(x, self.query_projection).unflatten(2, heads)
-        k = fusion.linear(source, self.key_projection).unflatten(2, heads)
-        v = fusion.linear(source, self.value_projection).unflatten(2, heads)
+        q = self.query_projection(x).unflatten(2, heads)
+        k = self.key_projection(source).unflatten(2, heads)
+        v = self.value_projection(source).unflatten(2, heads)
         out, weights = self.inner_attention(q, k, v, need_map=need_map)
-        return self._project_back(out, first_row), weights
+        return self.out_projection(self.merge_heads(out, first_row)), weights
 
-    def _project_back(self, out: Tensor, first_row: int) -> Tensor:
+    def merge_heads(self, out: Tensor, first_row: int) -> Tensor:
         """`out` is `[B,L,H,D]`; with `mix`, it may lack heads that only earlier rows read."""
         if not self.mix:
-            return fusion.linear(out[:, first_row:].flatten(2), self.out_projection)
+            return out[:, first_row:].flatten(2)
         # [B,H,L,D] read as [B,L,H*D]. It scrambles heads and rows, and checkpoints rely on it.
         shape = out.shape[1] - first_row, self.n_heads * out.shape[3]
-        mixed = out.transpose(1, 2).flatten(1)[:, -shape[0] * shape[1] :]
-        return fusion.linear(mixed.unflatten(1, shape), self.out_projection)
-
-    def _can_bypass_modules(self, x: Tensor) -> bool:
-        inner = self.inner_attention
-        linears = self.query_projection, self.key_projection, self.value_projection
-        return (
-            fusion.takes(x)
-            and (fusion.is_plain(inner, ProbAttention) or fusion.is_plain(inner, FullAttention))
-            and not getattr(inner, "output_attention", False)
-            and all(fusion.is_plain(each, nn.Linear) for each in (*linears, self.out_projection))
-        )
-
-    def _attend_to_itself(self, x: Tensor, first_row: int) -> Tensor:
-        """The same, less the products whose results are repeated, zero or never read."""
-        inner: Any = self.inner_attention
-        unread = first_row * self.n_heads // x.shape[1] if self.mix else 0
-        heads = self.n_heads - unread
-        first_output = unread * (self.query_projection.out_features // self.n_heads)
-        q = fusion.affine(self.query_projection, first_output)
-        k = fusion.affine(self.key_projection, first_output)
-        v = fusion.affine(self.value_projection, first_output)
-        sparse = isinstance(inner, ProbAttention) and layers.compact_rows_pay(x, inner.factor)
-        if sparse and inner.mask_flag:
-            out = layers.project_and_attend(x, q, k, v, inner.draw_call(x, heads))
-        elif sparse and not (self.mix or first_row):
-            back = fusion.affine(self.out_projection)
-            return layers.attend_and_project(x, q, k, v, back, inner.draw_call(x, heads))
-        else:
-            out, _ = inner(
-                *(layers.linear(x, *each).unflatten(2, (heads, -1)) for each in (q, k, v))
-            )
-        return self._project_back(out, first_row)
+        return out.transpose(1, 2).flatten(1)[:, -shape[0] * shape[1] :].unflatten(1, shape)
 
 
 def _heads_first(**tensors: Tensor) -> list[Tensor]:

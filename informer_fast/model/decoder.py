@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from torch import Tensor, nn
 
-from informer_fast.model import fusion
 from informer_fast.model.attention import AttentionLayer
+from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import FeedForward
 
 
-class DecoderLayer(nn.Module):
+class DecoderLayer(Fusable):
     def __init__(
         self,
         self_attention: AttentionLayer,
@@ -27,24 +27,25 @@ class DecoderLayer(nn.Module):
         self.norm3 = nn.LayerNorm(d_model)
         self.dropout = nn.Dropout(dropout)
 
+    @fusable
     def forward(
         self, x: Tensor, memory: Tensor, first_row: int, need_map: bool
     ) -> tuple[Tensor, Tensor | None]:
         """Rows meet only in self-attention, so those before `first_row` are dropped after it."""
         attended, _ = self.self_attention(x, x, first_row=first_row)
-        x = fusion.add_norm(x[:, first_row:], attended, self.dropout, self.norm1)
+        x = self.norm1(x[:, first_row:] + self.dropout(attended))
         attended, weights = self.cross_attention(x, memory, need_map=need_map)
-        x = fusion.add_norm(x, attended, self.dropout, self.norm2)
-        x = fusion.add_norm(x, self.feed_forward(x), self.dropout, self.norm3, result_of=self)
-        return x, weights
+        x = self.norm2(x + self.dropout(attended))
+        return self.norm3(x + self.dropout(self.feed_forward(x))), weights
 
 
-class Decoder(nn.Module):
+class Decoder(Fusable):
     def __init__(self, layers: Iterable[DecoderLayer], d_model: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(layers)
         self.norm = nn.LayerNorm(d_model)
 
+    @fusable
     def forward(
         self, x: Tensor, memory: Tensor, out_len: int, need_maps: bool
     ) -> tuple[Tensor, list[Tensor]]:

@@ -1,12 +1,11 @@
 """Values, positions and time stamps, embedded and summed."""
 
 import math
-from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
 
-from informer_fast.model import fusion
+from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import CircularConv
 
 EMBEDDINGS = ("timeF", "fixed", "learned")
@@ -25,9 +24,6 @@ def sinusoids(length: int, width: int, device: torch.device | None = None) -> Te
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]
 
 
-_cached_sinusoids = lru_cache(maxsize=4)(sinusoids)
-
-
 class TimeFeatureEmbedding(nn.Module):
     def __init__(self, d_model: int, freq: str) -> None:
         super().__init__()
@@ -35,7 +31,7 @@ class TimeFeatureEmbedding(nn.Module):
         self.embed = nn.Linear(self.n_marks, d_model)
 
     def forward(self, marks: Tensor) -> Tensor:
-        return fusion.linear(marks.to(self.embed.weight.dtype), self.embed)
+        return self.embed(marks.to(self.embed.weight.dtype))
 
 
 class CalendarEmbedding(nn.Module):
@@ -64,7 +60,7 @@ class CalendarEmbedding(nn.Module):
         return sum(rest, first)
 
 
-class Embedding(nn.Module):
+class Embedding(Fusable):
     def __init__(self, channels: int, d_model: int, embed: str, freq: str, dropout: float) -> None:
         super().__init__()
         self.value_embedding = CircularConv(channels, d_model)
@@ -76,10 +72,10 @@ class Embedding(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
 
+    @fusable
     def forward(self, x: Tensor, marks: Tensor) -> Tensor:
-        values = self.value_embedding(fusion.private(x))
+        values = self.value_embedding(x)
         _, length, d_model = values.shape
-        table = _cached_sinusoids if fusion.takes(values) else sinusoids
         # The weights' dtype keeps the residual stream in float32 under autocast.
-        positions = table(length, d_model, x.device).to(self.value_embedding.weight.dtype)
-        return fusion.add_dropout(values, positions, self.temporal_embedding(marks), self.dropout)
+        positions = sinusoids(length, d_model, x.device).to(self.value_embedding.weight.dtype)
+        return self.dropout(values + positions + self.temporal_embedding(marks))

@@ -1,162 +1,274 @@
-"""Runs a few modules as one fused layer where that is possible, and one after another elsewhere.
+"""Every fused route. Each computes what its module's `forward` defines, from the same weights.
 
-Each layer's function ends with the modules' own calls, which define what it computes. Those run on
-accelerators, with weights that are not float32, under tracing and torch's other modes, and whenever
-a module is hooked, wrapped or replaced.
+A module takes its route if eligibility.py finds all its parts plain. Otherwise its definition runs,
+and each part decides for itself. Routes hand each other `Rows`, in only the forms that are read.
 """
 
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.autograd import forward_ad
-from torch.nn import functional as F
-from torch.nn.modules import module as modules
-from torch.overrides import _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
+from torch import Tensor
 
-from informer_fast.kernels import layers, native
-from informer_fast.kernels.attention import runs_eagerly
+from informer_fast.kernels import layers
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options
+from informer_fast.kernels.layers import Affine, Branch, Context, Form, Rows
+from informer_fast.model import eligibility
+from informer_fast.model.attention import AttentionLayer, ProbAttention
+from informer_fast.model.decoder import Decoder, DecoderLayer
+from informer_fast.model.embedding import Embedding, TimeFeatureEmbedding, sinusoids
+from informer_fast.model.encoder import Distilling, Encoder, EncoderLayer, EncoderStack
+from informer_fast.model.fusable import Fusable, Method
+from informer_fast.model.informer import Informer
+from informer_fast.model.layers import FeedForward
 
-_WITH_WEIGHTS = nn.Linear, nn.LayerNorm, nn.BatchNorm1d
-_STATISTICS = "num_batches_tracked", "running_mean", "running_var"
-
-
-def takes(*inputs: Tensor) -> bool:
-    """Whether the fused layers can read these tensors."""
-    for x in inputs:
-        if not (runs_eagerly(x, x, x) and x.is_cpu and x.dtype in native.DTYPE_CODES and x.numel()):
-            return False
-    return layers.available() and forward_ad._current_level < 0 and not _is_intercepted()
+Input = Rows | Tensor
 
 
-def _is_intercepted() -> bool:
-    """A default device is a function mode too, but changes nothing that the layers do."""
-    return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
+def _route_of(kind: type[Fusable]) -> Callable[[Method], Method]:
+    def register(route: Method) -> Method:
+        def enter(module: Fusable, *args: Any, **kwargs: Any) -> Any:
+            inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+            context = eligibility.begin(module, kind, inputs) if inputs else None
+            return context and _as_tensors(route(context, module, *args, **kwargs))
+
+        kind.fused_route = enter
+        return route
+
+    return register
 
 
-def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether calling `module` would do just what `kind` does, with any weights in float32."""
-    return (
-        type(module) is kind
-        and "forward" not in vars(module)
-        and getattr(kind.forward, "__globals__", {}).get("__name__") == kind.__module__
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
-        and not modules._has_any_global_hook()
-        and (kind not in _WITH_WEIGHTS or _has_plain_weights(module))
-    )
+def _as_tensors(result: Any) -> Any:
+    if isinstance(result, Rows):
+        return result.full
+    if isinstance(result, Branch):
+        return as_product(result.rows if result.bias is None else result.rows + result.bias)
+    return tuple(map(_as_tensors, result)) if isinstance(result, tuple) else result
 
 
-def _has_plain_weights(module: nn.Module) -> bool:
-    for name in ("weight", "bias"):
-        x: Any = module._parameters.get(name)
-        if type(x) not in (nn.Parameter, Tensor) or x.layout != torch.strided:
-            return False
-        if not x.is_cpu or x.dtype != torch.float32:
-            return False
-    return True
+def as_product(x: Tensor) -> Tensor:
+    """In autocast's dtype, which a CPU's products need not have taken."""
+    device = x.device.type
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
-def affine(module: nn.Module, first_output: int = 0) -> layers.Affine:
-    """A plain module's weight and bias."""
-    parameters: Any = module._parameters  # attributes take ten times as long
-    weight, bias = parameters["weight"], parameters["bias"]
-    return (weight[first_output:], bias[first_output:]) if first_output else (weight, bias)
+def affine(module: Any) -> Affine:
+    parameters = module._parameters  # attributes take ten times as long
+    return parameters["weight"], parameters["bias"]
 
 
 def _rate(dropout: Any) -> float:
     return dropout.p if dropout.training else 0.0
 
 
-def linear(x: Tensor, module: nn.Linear) -> Tensor:
-    if takes(x) and is_plain(module, nn.Linear):
-        return layers.linear(x, *affine(module))
-    return module(x)
+def linear(context: Context, x: Input, *affines: Affine) -> Tensor:
+    return layers.linear(context, x, *zip(*affines, strict=True))
 
 
-def head(x: Tensor, module: nn.Linear) -> Tensor:
-    """Too small to gain, unless torch would emulate autocast's products.
-
-    The module has a second derivative, which methods that work on the last layer alone need.
-    """
-    return linear(x, module) if torch.is_autocast_enabled("cpu") else module(x)
-
-
-def private(x: Tensor) -> Tensor:
-    """A fused layer keeps its input, which the caller may go on to edit, as a roll-out does."""
-    return x.clone() if takes(x) and torch.is_grad_enabled() else x
-
-
-def add_dropout(values: Tensor, positions: Tensor, times: Tensor, dropout: nn.Dropout) -> Tensor:
-    summable = takes(values, positions, times) and positions.dtype == torch.float32
-    if summable and values.shape == times.shape and is_plain(dropout, nn.Dropout):
-        return layers.add_dropout(values, positions, times, _rate(dropout))
-    return dropout(values + positions + times)
-
-
-def add_norm(
-    x: Tensor, branch: Tensor, dropout: nn.Dropout, norm: nn.LayerNorm, result_of: Any = None
-) -> Tensor:
-    """The fused layer keeps its result, so it is not used if a hook on `result_of` sees that."""
-    if takes(x, branch) and is_plain(dropout, nn.Dropout) and is_plain(norm, nn.LayerNorm):
-        is_usual = branch.shape == x.shape and norm.normalized_shape == x.shape[-1:]
-        if is_usual and not (result_of is not None and result_of._forward_hooks):
-            return layers.add_norm(x, branch, *affine(norm), norm.eps, _rate(dropout))
-    return norm(x + dropout(branch))
+@_route_of(Informer)
+def _forecast(
+    context: Context, model: Any, x_enc: Tensor, marks_enc: Tensor, x_dec: Tensor, marks_dec: Tensor
+) -> tuple[Tensor, Any]:
+    encode = _stack if type(model.encoder) is EncoderStack else _encoder
+    history = _embedding(context, model.enc_embedding, x_enc, marks_enc, Form.BOTH)
+    future = _embedding(context, model.dec_embedding, x_dec, marks_dec, Form.BOTH)
+    memory, maps = encode(context, model.encoder, history, model.output_attention, Form.ROUNDED)
+    del history
+    # The last norm and the projection gain only where they would be cast. As modules they have a
+    # second derivative, which methods that work on the last layer alone need.
+    casts = torch.is_autocast_enabled(context.kernels.device.type)
+    head = casts and eligibility.is_plain_linear(model.projection, context)
+    form = Form.ROUNDED if head else Form.FULL
+    rows, _ = _decoder(context, model.decoder, future, memory, model.pred_len, False, form)
+    if head:
+        return as_product(linear(context, rows, affine(model.projection))), maps
+    return model.projection(rows.full), maps
 
 
-def feed_forward(
-    x: Tensor, expand: nn.Linear, activation: nn.Module, dropout: nn.Dropout, contract: nn.Linear
-) -> Tensor:
-    if takes(x) and is_plain(expand, nn.Linear) and is_plain(contract, nn.Linear):
-        gelu = is_plain(activation, nn.GELU) and activation.approximate == "none"
-        if (gelu or is_plain(activation, nn.ReLU)) and is_plain(dropout, nn.Dropout):
-            name = "gelu" if gelu else "relu"
-            return layers.feed_forward(x, affine(expand), affine(contract), name, _rate(dropout))
-    return contract(dropout(activation(expand(x))))
+@cache
+def _positions(length: int, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """Never freed, since a CUDA graph may read it. Made on the CPU, so any stream may read it."""
+    with torch.inference_mode(False):
+        return sinusoids(length, width, torch.device("cpu")).contiguous().to(device, dtype)
 
 
-def circular_conv(x: Tensor, conv: nn.Conv1d) -> Tensor:
-    """Kernel 3 along time, wrapping around at both ends."""
-    if takes(x) and _has_plain_weights(conv):
-        return layers.circular_conv(x, *affine(conv))
-    wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
-    if _trains_at_any_length(x):  # Inductor's backward pass of a convolution serves only one
-        taps = torch.cat([wrapped[:, :-2], x, wrapped[:, 2:]], dim=2)
-        return F.linear(taps, conv.weight.mT.flatten(1), conv.bias)
-    return _as_rows(F.conv2d(_as_image(wrapped), conv.weight.unsqueeze(2), conv.bias))
+@_route_of(Embedding)
+def _embedding(
+    context: Context, module: Any, x: Tensor, marks: Tensor, form: Form = Form.FULL
+) -> Rows:
+    conv, temporal, length = affine(module.value_embedding), module.temporal_embedding, x.shape[1]
+    table = _positions(1 << length.bit_length(), len(conv[1]), x.device, conv[1].dtype)
+    is_linear = type(temporal) is TimeFeatureEmbedding
+    times = layers.Marks(marks, *affine(temporal.embed)) if is_linear else temporal(marks)
+    return layers.embed(context, x, conv, table[:length], times, _rate(module.dropout), form)
 
 
-def _trains_at_any_length(x: Tensor) -> bool:
-    if not (torch.compiler.is_compiling() and torch.is_grad_enabled()):
-        return False
-    # Only the compiler imports this module, which is slow to load.
-    return not torch.fx.experimental.symbolic_shapes.has_static_value(x.shape[1])
+def _stack(
+    context: Context, stack: Any, x: Rows, need_maps: bool, form: Form
+) -> tuple[Tensor, list[Any]]:
+    outputs, maps = [], []
+    for encoder, first in zip(stack.encoders, stack.first_rows(context.full(x)), strict=True):
+        recent = Rows._make(each if each is None else each[:, first:] for each in x)
+        rows, encoder_maps = _encoder(context, encoder, recent, need_maps, form)
+        outputs.append(context.rounded(rows))
+        maps.append(encoder_maps)
+    return torch.cat(outputs, dim=1), maps
 
 
-def norm_elu_pool(x: Tensor, norm: nn.BatchNorm1d) -> Tensor:
-    """Pooling has kernel 3, stride 2 and padding 1 along time."""
-    if takes(x) and is_plain(norm, nn.BatchNorm1d) and _has_usual_statistics(norm, x):
-        batches, *running = (norm.get_buffer(name) for name in _STATISTICS)
-        if norm.training:
-            batches += 1
-        momentum = norm.momentum if norm.training else None
-        return layers.norm_elu_pool(x, *affine(norm), running, momentum, norm.eps)
-    image = _as_image(F.elu(norm(x.flatten(0, 1))).view_as(x))
-    return _as_rows(F.max_pool2d(image, kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
+@_route_of(Encoder)
+def _encoder(
+    context: Context, encoder: Any, x: Input, need_maps: bool, form: Form = Form.FULL
+) -> tuple[Rows, list[Tensor | None]]:
+    maps, distilling = [], list(encoder.conv_layers)
+    for remaining, layer in zip(
+        range(len(encoder.attn_layers))[::-1], encoder.attn_layers, strict=True
+    ):
+        read = Form.ROUNDED if distilling else Form.BOTH if remaining else Form.FULL
+        x, weights = _encoder_layer(context, layer, x, need_maps, read)
+        maps.append(weights)
+        if distilling:
+            x = _distil(context, distilling.pop(0), x, Form.BOTH)
+    return _add_norm(context, x, None, encoder.norm, 0.0, form), maps
 
 
-def _has_usual_statistics(norm: nn.BatchNorm1d, x: Tensor) -> bool:
-    """One row has no variance, which the module is left to refuse."""
-    tracked = norm.track_running_stats and norm.momentum is not None
-    return tracked and x.shape[0] * x.shape[1] > 1 and x.shape[2] == norm.num_features
+@_route_of(EncoderLayer)
+def _encoder_layer(
+    context: Context, layer: Any, x: Input, need_map: bool, form: Form = Form.FULL
+) -> tuple[Rows, Tensor | None]:
+    rate = _rate(layer.dropout)
+    branch, weights = _attention(context, layer.attention, x, x, need_map=need_map)
+    x = _add_norm(context, x, branch, layer.norm1, rate, Form.BOTH)
+    branch = _feed_forward(context, layer.feed_forward, x)
+    return _add_norm(context, x, branch, layer.norm2, rate, form), weights
 
 
-def _as_image(rows: Tensor) -> Tensor:
-    """Dense `[B,L,C]` rows are a channels-last image `[B,C,1,L]`, which torch reads as it lies."""
-    return rows.unsqueeze(1).permute(0, 3, 1, 2)
+@_route_of(Distilling)
+def _distil(context: Context, module: Any, x: Input, form: Form = Form.FULL) -> Rows:
+    norm, convolved = module.norm, layers.circular_conv(context, x, affine(module.conv))
+    running, momentum = (norm.running_mean, norm.running_var), None
+    if norm.training:
+        momentum = norm.momentum
+        norm.num_batches_tracked.add_(1)
+    return layers.norm_elu_pool(context, convolved, affine(norm), running, momentum, norm.eps, form)
 
 
-def _as_rows(image: Tensor) -> Tensor:
-    return image.permute(0, 2, 3, 1).squeeze(1).contiguous()
+@_route_of(Decoder)
+def _decoder(
+    context: Context,
+    decoder: Any,
+    x: Input,
+    memory: Input,
+    out_len: int,
+    need_maps: bool,
+    form: Form = Form.FULL,
+) -> tuple[Rows, list[Tensor]]:
+    maps, length = [], context.full(x).shape[1]
+    for i, layer in enumerate(decoder.layers, start=1):
+        first_row, read = (
+            (length - out_len, Form.FULL) if i == len(decoder.layers) else (0, Form.BOTH)
+        )
+        x, weights = _decoder_layer(context, layer, x, memory, first_row, need_maps, read)
+        if need_maps and weights is not None:
+            maps.append(weights[:, :, -out_len:])
+    if form is Form.FULL:
+        return Rows(decoder.norm(context.full(x)), None), maps
+    return _add_norm(context, x, None, decoder.norm, 0.0, form), maps
+
+
+@_route_of(DecoderLayer)
+def _decoder_layer(
+    context: Context,
+    layer: Any,
+    x: Input,
+    memory: Input,
+    first_row: int,
+    need_map: bool,
+    form: Form = Form.FULL,
+) -> tuple[Rows, Tensor | None]:
+    rate = _rate(layer.dropout)
+    branch, _ = _attention(context, layer.self_attention, x, x, first_row=first_row)
+    x = _add_norm(context, context.full(x)[:, first_row:], branch, layer.norm1, rate, Form.BOTH)
+    branch, weights = _attention(context, layer.cross_attention, x, memory, need_map=need_map)
+    x = _add_norm(context, x, branch, layer.norm2, rate, Form.BOTH)
+    branch = _feed_forward(context, layer.feed_forward, x)
+    return _add_norm(context, x, branch, layer.norm3, rate, form), weights
+
+
+def _add_norm(
+    context: Context, x: Input, branch: Branch | None, norm: Any, dropout_p: float, form: Form
+) -> Rows:
+    return layers.add_norm(context, x, branch, affine(norm), norm.eps, dropout_p, form)
+
+
+@_route_of(FeedForward)
+def _feed_forward(context: Context, block: Any, x: Input) -> Branch:
+    activation = "relu" if type(block.activation) is torch.nn.ReLU else "gelu"
+    weights = affine(block.expand), affine(block.contract)
+    return layers.feed_forward(context, x, *weights, activation, _rate(block.dropout))
+
+
+@_route_of(AttentionLayer)
+def _attention(
+    context: Context,
+    layer: Any,
+    x: Input,
+    source: Input,
+    *,
+    first_row: int = 0,
+    need_map: bool = False,
+) -> tuple[Branch, Tensor | None]:
+    """It leaves out the products whose results are repeated, zero or never read."""
+    is_self, rows, inner = x is source, context.rounded(x), layer.inner_attention
+    need_map = need_map or getattr(inner, "output_attention", False)
+    qkv = [
+        affine(each)
+        for each in (layer.query_projection, layer.key_projection, layer.value_projection)
+    ]
+    back, heads, weights = affine(layer.out_projection), layer.n_heads, None
+    if layer.mix and is_self and not need_map:
+        qkv, heads = _without_unread_heads(context, rows, qkv, heads, first_row)
+    q, k, v = qkv
+    call = None if need_map else _draw_call(context, inner, rows, source, heads, len(q[1]) // heads)
+    is_sparse = is_self and type(inner) is ProbAttention
+    compact = call if is_sparse and layers.compact_rows_pay(context, rows, inner.factor) else None
+    if compact and not (inner.mask_flag or layer.mix or first_row):
+        return Branch(layers.attend_and_project(context, rows, q, k, v, back, compact)), None
+    if compact and inner.mask_flag:
+        out = layers.project_and_attend(context, rows, q, k, v, compact)
+    else:
+        packed = [linear(context, rows, q, k, v) if is_self else linear(context, rows, q)]
+        packed += [] if is_self else [linear(context, source, k, v)]
+        if call:
+            out = layers.attend(context, packed, call, by_head=layer.mix)
+            out = out.transpose(1, 2) if layer.mix else out
+        else:
+            out, weights = inner(*layers.split_heads(packed, heads), need_map=need_map)
+    merged = layer.merge_heads(out, first_row)
+    return Branch(layers.linear(context, merged, back[:1]), back[1]), weights
+
+
+def _without_unread_heads(
+    context: Context, x: Tensor, qkv: Sequence[Affine], heads: int, first_row: int
+) -> tuple[list[Affine], int]:
+    """With `mix`, the rows from `first_row` on read only the last heads."""
+    unread = first_row * heads // x.shape[1]
+    first_output = unread * (len(qkv[0][1]) // heads)
+    if not context.kernels.pays_to_skip(3 * first_output * x.numel()):
+        return list(qkv), heads
+    return [(weight[first_output:], bias[first_output:]) for weight, bias in qkv], heads - unread
+
+
+def _draw_call(
+    context: Context, inner: Any, x: Tensor, source: Input, heads: int, head_size: int
+) -> layers.Call | None:
+    """What `inner` would pass to the operator, or None if torch's attention is to run."""
+    if type(inner) is ProbAttention:
+        seed, index = inner.draw_sample(x, x.shape[1], context.rounded(source).shape[1])
+        settings = inner.factor, inner.scale, inner.mask_flag, inner.masked_fill
+        options = Options(*settings, backend=inner.backend)
+        return layers.Call(heads, options, context.draw_seed() if seed is None else seed, index)
+    if context.kernels.name != "cpu" or head_size > MAX_HEAD_SIZE:
+        return None
+    dropout_p = inner.dropout if inner.training else 0.0
+    return layers.exact_call(context, heads, x.shape[1], inner.causal, dropout_p)

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer, check_tensor
-from informer_fast.model import checkpoint, fusion
+from informer_fast.kernels.backends import BACKENDS
+from informer_fast.model import checkpoint
 from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 from informer_fast.model.decoder import Decoder, DecoderLayer
 from informer_fast.model.embedding import EMBEDDINGS, TIME_FEATURE_COUNTS, Embedding
 from informer_fast.model.encoder import Encoder, EncoderLayer, EncoderStack
+from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import ACTIVATIONS, FeedForward
 
 
-class Informer(nn.Module):
+class Informer(Fusable):
     """Forecasts `out_len` steps of `c_out` columns in one pass.
 
     Args:
@@ -31,7 +33,8 @@ class Informer(nn.Module):
         mix: reshape the decoder's self-attention heads as the published model does.
         device: accepted and, as published, moves nothing; use `.to(device)`.
         sampling: `"shared"`, or `"published"` for the published random draws.
-        backend: passed to `probsparse_attention`.
+        backend: chooses the kernels of `probsparse_attention` and of the fused layers.
+        fused: `False` runs the plain modules, which compute the same function.
     """
 
     def __init__(
@@ -60,6 +63,7 @@ class Informer(nn.Module):
         *,
         sampling: str = "shared",
         backend: str = "auto",
+        fused: bool = True,
     ) -> None:
         super().__init__()
         _check_sizes(enc_in=enc_in, dec_in=dec_in, c_out=c_out, seq_len=seq_len, out_len=out_len)
@@ -72,6 +76,7 @@ class Informer(nn.Module):
         check_choice("embed", embed, EMBEDDINGS)
         check_choice("freq", freq, TIME_FEATURE_COUNTS)
         check_choice("activation", activation, ACTIVATIONS)
+        check_choice("backend", backend, ("auto", *BACKENDS))
         widest_head = MAX_HEAD_SIZE if attn == "prob" else d_model
         check_integer("the head size, d_model // n_heads,", d_model // n_heads, 1, widest_head)
 
@@ -111,6 +116,22 @@ class Informer(nn.Module):
         sparse_layers = (module for module in self.modules() if isinstance(module, ProbAttention))
         for seed, layer in enumerate(sparse_layers):
             layer.eval_seed = seed
+        for part in self._fusable_parts():
+            part.backend = backend
+        self.fused = fused
+
+    @property
+    def fused(self) -> bool:
+        return self.runs_fused
+
+    @fused.setter
+    def fused(self, fused: bool) -> None:
+        check_choice("fused", fused, (True, False))
+        for part in self._fusable_parts():
+            part.runs_fused = bool(fused)
+
+    def _fusable_parts(self) -> list[Fusable]:
+        return [module for module in self.modules() if isinstance(module, Fusable)]
 
     def _build_encoder(self, encoder: Callable[[int], Encoder], e_layers: Any) -> nn.Module:
         return encoder(e_layers)
@@ -135,18 +156,27 @@ class Informer(nn.Module):
         refuse_masks(
             enc_self_mask=enc_self_mask, dec_self_mask=dec_self_mask, dec_enc_mask=dec_enc_mask
         )
-        history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        self._check_inputs(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        forecast, maps = self._forecast(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        return (forecast, maps) if self.output_attention else forecast
+
+    @fusable
+    def _forecast(
+        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
+    ) -> tuple[Tensor, Any]:
+        history = self.enc_embedding(x_enc, x_mark_enc)
+        future = self.dec_embedding(x_dec, x_mark_dec)
         memory, maps = self.encoder(history, need_maps=self.output_attention)
         decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
-        forecast = fusion.head(decoded, self.projection)
-        return (forecast, maps) if self.output_attention else forecast
+        return self.projection(decoded), maps
 
     def cross_attention_maps(
         self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
     ) -> list[Tensor]:
         """For each decoder layer, forecast steps by encoded history rows: `[B,H,out_len,rows]`."""
-        history, future = self._embed(x_enc, x_mark_enc, x_dec, x_mark_dec)
-        memory, _ = self.encoder(history, need_maps=False)
+        self._check_inputs(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        memory, _ = self.encoder(self.enc_embedding(x_enc, x_mark_enc), need_maps=False)
+        future = self.dec_embedding(x_dec, x_mark_dec)
         return self.decoder(future, memory, self.pred_len, need_maps=True)[1]
 
     def published_state_dict(self) -> dict[str, Tensor]:
@@ -158,14 +188,13 @@ class Informer(nn.Module):
         checkpoint.adopt_published(state_dict, prefix, list(self.state_dict()), self.embed)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _embed(
+    def _check_inputs(
         self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> None:
         _check_input("enc", x_enc, x_mark_enc, self.enc_embedding, min_rows=1)
         _check_input("dec", x_dec, x_mark_dec, self.dec_embedding, min_rows=self.pred_len)
         if x_dec.shape[0] != x_enc.shape[0]:
             raise ValueError(f"x_dec has batch {x_dec.shape[0]}, but x_enc has {x_enc.shape[0]}")
-        return self.enc_embedding(x_enc, x_mark_enc), self.dec_embedding(x_dec, x_mark_dec)
 
 
 class InformerStack(Informer):

@@ -1,8 +1,10 @@
-"""The published network's convolutions, on `[B,L,C]` rows without a transpose."""
+"""The published network's convolutions and pooling, on `[B,L,C]` rows without a transpose."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from informer_fast.model import fusion
+from informer_fast.model.fusable import Fusable, fusable
 
 ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU}
 
@@ -14,10 +16,14 @@ class CircularConv(nn.Conv1d):
         super().__init__(in_channels, out_channels, 3, padding=1, padding_mode="circular")
 
     def forward(self, x: Tensor) -> Tensor:
-        return fusion.circular_conv(x, self)
+        wrapped = torch.cat([x[:, -1:], x, x[:, :1]], dim=1)
+        if _trains_at_any_length(x):  # Inductor's backward pass of a convolution serves only one
+            taps = torch.cat([wrapped[:, :-2], x, wrapped[:, 2:]], dim=2)
+            return F.linear(taps, self.weight.mT.flatten(1), self.bias)
+        return _as_rows(F.conv2d(_as_image(wrapped), self.weight.unsqueeze(2), self.bias))
 
 
-class FeedForward(nn.Module):
+class FeedForward(Fusable):
     def __init__(self, d_model: int, d_ff: int, dropout: float, activation: str) -> None:
         super().__init__()
         self.expand = nn.Linear(d_model, d_ff)
@@ -25,5 +31,27 @@ class FeedForward(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.contract = nn.Linear(d_ff, d_model)
 
+    @fusable
     def forward(self, x: Tensor) -> Tensor:
-        return fusion.feed_forward(x, self.expand, self.activation, self.dropout, self.contract)
+        return self.contract(self.dropout(self.activation(self.expand(x))))
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """Kernel 3, stride 2 and padding 1 along time."""
+    return _as_rows(F.max_pool2d(_as_image(x), kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
+
+
+def _trains_at_any_length(x: Tensor) -> bool:
+    if not (torch.compiler.is_compiling() and torch.is_grad_enabled()):
+        return False
+    # Only the compiler imports this module, which is slow to load.
+    return not torch.fx.experimental.symbolic_shapes.has_static_value(x.shape[1])
+
+
+def _as_image(rows: Tensor) -> Tensor:
+    """Dense `[B,L,C]` rows are a channels-last image `[B,C,1,L]`, which torch reads as it lies."""
+    return rows.unsqueeze(1).permute(0, 3, 1, 2)
+
+
+def _as_rows(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(1).contiguous()

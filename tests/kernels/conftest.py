@@ -1,7 +1,20 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 
 from informer_fast.kernels import allocation, backends, dispatch
 from tests.kernels.targets import available_targets
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """Calls a function in another process, since this one's kernels may be interpreted."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("TRITON_INTERPRET", raising=False)
+            pool.submit(int).result()
+        yield lambda function, *args, **kwargs: pool.submit(function, *args, **kwargs).result()
 
 
 @pytest.fixture

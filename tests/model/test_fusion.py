@@ -1,7 +1,6 @@
-"""The fused model against the same model run module by module, and when each is chosen."""
+"""The fused model among hooks, edits and torch's modes, and when it gives way to its modules."""
 
 import copy
-from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 
@@ -17,69 +16,15 @@ from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from informer_fast import Informer, InformerStack, ProbAttention
-from informer_fast.kernels.layers import products
+from informer_fast import ProbAttention
+from informer_fast.kernels.layers.backends import find_kernels
+from informer_fast.kernels.layers.cpu import products
+from informer_fast.model.encoder import EncoderLayer
 from tests.kernels.cpu.targets import needs_module
 from tests.model.small import small_inputs, small_model
+from tests.model.steps import check_against_float64, fused_functions, step
 
 pytestmark = [needs_module, pytest.mark.usefixtures("as_if_large")]
-
-
-def step(model, **sizes):
-    dtype = next(model.parameters()).dtype
-    inputs = [x.to(dtype) for x in small_inputs(**sizes)]
-    inputs[0].requires_grad_()
-    torch.manual_seed(2)
-    out = model(*inputs)
-    out.square().mean().backward()
-    grads = {name: p.grad for name, p in model.named_parameters()}
-    return out, inputs[0].grad, grads, dict(model.named_buffers())
-
-
-def check_against_float64(model, twin=None, **sizes):
-    exact = step((twin or copy.deepcopy(model)).double(), **sizes)
-    assert_close(step(model, **sizes), exact, atol=1e-5, rtol=1e-5, check_dtype=False)
-
-
-def recorded_functions(out):
-    seen, pending = set(), [out.grad_fn]
-    while pending:
-        if (node := pending.pop()) and node not in seen:
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-    return Counter(node.name().removesuffix("Backward") for node in seen)
-
-
-@pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize(
-    ("kind", "changes", "sizes"),
-    [
-        (Informer, {}, {}),
-        (Informer, {"n_heads": 8, "d_layers": 1}, {"seq_len": 71, "dec_len": 45}),
-        (Informer, {"n_heads": 4, "attn": "full", "activation": "relu"}, {}),
-        (Informer, {"n_heads": 4, "sampling": "published", "mix": False, "embed": "fixed"}, {}),
-        (Informer, {"d_model": 15, "n_heads": 4, "embed": "learned"}, {"dec_len": 12}),
-        (InformerStack, {"backend": "reference"}, {"batch": 1}),
-    ],
-)
-def test_a_step_matches_the_modules_in_float64(kind, changes, sizes, training):
-    check_against_float64(small_model(kind, **changes).train(training), **sizes)
-
-
-def test_every_layer_is_fused():
-    out = small_model(e_layers=2, d_layers=1, dropout=0.1)(*small_inputs())
-    functions = recorded_functions(out)
-    assert {name: count for name, count in functions.items() if name.startswith("_")} == {
-        "_AddDropout": 2,
-        "_Winograd": 3,
-        "_Attend": 3,
-        "_ProjectCompact": 2,
-        "_AddNorm": 7,
-        "_FeedForward": 3,
-        "_NormEluPool": 1,
-        "_Linear": 7,
-    }
-    assert functions["ProbSparseAttentionFunction"] == 1
 
 
 @pytest.mark.parametrize("frozen", ["weight", "bias", "enc", "query", "decoder"])
@@ -145,6 +90,11 @@ def make_weights_sparse(model):
     expand.weight = nn.Parameter(expand.weight.detach().to_sparse(), requires_grad=False)
 
 
+def tie_projections(model):
+    attention = model.encoder.attn_layers[0].attention
+    attention.value_projection = attention.query_projection
+
+
 EDITS = {
     "subclass": each_linear(lambda m: setattr(m, "__class__", Halved)),
     "patched forward": each_linear(lambda m: setattr(m, "forward", partial(Halved.forward, m))),
@@ -159,6 +109,11 @@ EDITS = {
     "broadcast branch": average_a_branch,
     "sparse weights": make_weights_sparse,
     "running mean": on_each(ProbAttention, masked_fill="mean"),
+    "another norm": on_each(EncoderLayer, norm1=nn.Dropout(0.0)),
+    "transposed weights": each_linear(
+        lambda m: setattr(m.weight, "data", m.weight.T.contiguous().T)
+    ),
+    "tied projections": tie_projections,
     "idle dropout": on_each(nn.Dropout, p=0.5, training=False),
 }
 
@@ -202,11 +157,47 @@ def test_a_hook_may_edit_a_layer_s_output_in_place(name, saving):
 
 
 @pytest.mark.parametrize("call", [lambda f, x: f(x), partial(checkpoint, use_reentrant=False)])
-def test_any_other_edit_of_a_kept_output_is_refused(call):
-    layer, x = small_model().encoder.attn_layers[0], torch.randn(2, 40, 32, requires_grad=True)
-    out = call(lambda x: layer(x, False)[0].mul_(2).sin(), x)
-    with pytest.raises(RuntimeError, match=r"in.?place"):
-        out.sum().backward()
+@pytest.mark.parametrize("name", ["attn_layers.0", "attn_layers.0.feed_forward", "conv_layers.0"])
+def test_a_part_called_alone_is_fused_and_its_output_may_be_edited(name, call):
+    model, x = small_model().eval(), torch.randn(2, 40, 32, requires_grad=True)
+    part, results = model.encoder.get_submodule(name), []
+
+    def edited(x):
+        return (part(x, False)[0] if name == "attn_layers.0" else part(x)).mul_(2).sin()
+
+    for model.fused in (True, False):
+        out = call(edited, x)
+        assert bool(fused_functions(out)) == model.fused
+        results.append((out, torch.autograd.grad(out.sum(), x)))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "lost"),
+    [
+        ("encoder", {}),
+        ("encoder.attn_layers.0", {"AddNorm": 1}),  # the encoder's own last norm
+        ("encoder.attn_layers.0.norm1", {"AddNorm": 3}),
+        ("encoder.attn_layers.0.feed_forward.expand", {"AddNorm": 3, "FeedForward": 1}),
+    ],
+)
+def test_a_hook_leaves_the_other_layers_fused(name, lost):
+    model, inputs = small_model(), small_inputs()
+    before = fused_functions(model(*inputs))
+    model.get_submodule(name).register_forward_hook(lambda *_: None)
+    assert before - fused_functions(model(*inputs)) == lost
+
+
+def test_a_hook_gets_the_whole_gradient_of_what_it_sees():
+    model, inputs, grads = small_model().eval(), small_inputs(), []
+    seen = []
+    model.encoder.conv_layers[0].register_forward_hook(
+        lambda _, args, out: seen.extend((*args, out))
+    )
+    for model.fused in (True, False):
+        seen.clear()
+        grads.append(torch.autograd.grad(model(*inputs).sum(), seen))
+    assert_close(*grads)
 
 
 def test_the_caller_may_edit_its_inputs_or_make_them_in_inference_mode():
@@ -262,6 +253,7 @@ def test_bits_repeat_and_a_second_backward_pass_agrees():
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_stays_near_float32_with_or_without_its_products(dtype, native, monkeypatch):
     monkeypatch.setattr(products, "multiplies_natively", lambda _: native)
+    monkeypatch.setattr("informer_fast.model.eligibility.find_kernels", find_kernels.__wrapped__)
     model = small_model(factor=64)
     expected = step(copy.deepcopy(model))
     with torch.autocast("cpu", dtype):
@@ -270,12 +262,20 @@ def test_autocast_stays_near_float32_with_or_without_its_products(dtype, native,
     assert_close(got, expected, atol=8 * torch.finfo(dtype).eps, rtol=0, check_dtype=False)
 
 
-def test_a_second_derivative_is_refused_and_never_partial():
+@pytest.mark.parametrize(
+    "name", ["x", "encoder.norm.weight", "encoder.attn_layers.1.attention.query_projection.weight"]
+)
+def test_a_second_derivative_is_refused_and_never_partial(name):
     model, inputs = small_model(attn="full"), small_inputs()
     x = inputs[0].requires_grad_()
+    target = x if name == "x" else model.get_parameter(name)
     (grad,) = torch.autograd.grad(model(*inputs).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad(grad.square().sum() + x.sum(), x)
+    with pytest.raises(RuntimeError, match="no second derivative; pass fused=False"):
+        torch.autograd.grad(grad.square().sum() + target.sum(), target)
+    model.fused = False
+    with sdpa_kernel(SDPBackend.MATH):
+        (grad,) = torch.autograd.grad(model(*inputs).sum(), x, create_graph=True)
+    assert torch.autograd.grad(grad.square().sum(), target)[0].any()
 
 
 def test_the_last_layer_has_a_second_derivative():

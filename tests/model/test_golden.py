@@ -19,18 +19,13 @@ def golden(request):
     return torch.load(GOLDEN / f"model_{request.param}.pt", weights_only=True)
 
 
-@pytest.fixture(params=["as_it_is", "as_if_large"])
-def routes(request):
-    if request.param == "as_if_large":
-        request.getfixturevalue(request.param)
+def untrained(golden, **options):
+    kind = getattr(informer_fast, golden["model"])
+    return kind(**golden["kwargs"], sampling="published", **options)
 
 
-def untrained(golden):
-    return getattr(informer_fast, golden["model"])(**golden["kwargs"], sampling="published")
-
-
-def loaded(golden, device="cpu"):
-    model = untrained(golden)
+def loaded(golden, device="cpu", backend="auto", fused=True):
+    model = untrained(golden, backend=backend, fused=fused)
     model.load_state_dict(golden["state_dict"])
     return model.to(device)
 
@@ -41,22 +36,30 @@ def run(model, golden, device):
     return result if model.output_attention else (result, None)
 
 
-@pytest.mark.usefixtures("routes")
-def test_evaluation_matches(golden, device):
-    out, maps = run(loaded(golden, device).eval(), golden, device)
+def check_evaluation(model, golden, device):
+    out, maps = run(model.eval(), golden, device)
     assert_close(out, golden["eval_out"], **ROUNDING)
     assert_close(maps, golden.get("eval_maps"), **ROUNDING)
 
 
-@pytest.mark.usefixtures("routes")
-def test_a_training_step_matches(golden, device):
-    model = loaded(golden, device).train()
-    out, _ = run(model, golden, device)
+def check_training(model, golden, device):
+    out, _ = run(model.train(), golden, device)
     assert_close(out, golden["train_out"], **ROUNDING)
     out.square().mean().backward()
     torch.optim.SGD(model.parameters(), lr=1).step()
     state = {k: v for k, v in model.published_state_dict().items() if not k.endswith(".pe")}
     assert_close(state, dict(golden["after_step"]), **ROUNDING)
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize("check", [check_evaluation, check_training])
+def test_the_fused_layers_match(golden, route, check):
+    check(loaded(golden, *route), golden, route[0])
+
+
+@pytest.mark.parametrize("check", [check_evaluation, check_training])
+def test_the_plain_modules_match(golden, device, check):
+    check(loaded(golden, device, fused=False), golden, device)
 
 
 def test_published_state_dict_gives_the_checkpoint_back(golden):

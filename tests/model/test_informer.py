@@ -23,7 +23,7 @@ def test_evaluation_gives_layer_i_seed_i_and_training_draws(kind, layers, monkey
         return operator(*args, seed=seed, **options)
 
     monkeypatch.setattr(attention, "probsparse_attention", recording)
-    model = small_model(kind)
+    model = small_model(kind, fused=False)
     model.eval()(*small_inputs())
     model.train()(*small_inputs())
     assert seeds == [*range(layers), *[None] * layers]
@@ -120,10 +120,12 @@ def test_a_converted_model_keeps_its_dtype(dtype):
 def test_a_training_step_compiles_without_a_graph_break(kind, changes, device, monkeypatch):
     # On a GPU an eager call derives its seed another way; here both must draw the same one.
     monkeypatch.setattr("informer_fast.kernels.attention.draw_eager_seed", draw_seed)
-    # The fused layers draw other dropout masks than the modules that are compiled.
-    monkeypatch.setattr("informer_fast.kernels.layers.available", lambda: False)
+    monkeypatch.setattr("informer_fast.kernels.sampler.draw_eager_seed", draw_seed)
     embed = "fixed" if kind is InformerStack else "timeF"
-    model = small_model(kind, d_layers=1, embed=embed, **changes).to(device)
+    # The fused layers draw other dropout masks than the modules that are compiled.
+    model = small_model(
+        kind, d_layers=1, embed=embed, fused="dropout" not in changes, **changes
+    ).to(device)
     inputs = small_inputs(device)
     results = []
     for run in (model, torch.compile(model, fullgraph=True, backend="aot_eager")):
@@ -195,6 +197,8 @@ def test_importing_the_package_loads_nothing_heavy_beyond_torch():
         (Informer, {"freq": "15min"}),
         (Informer, {"activation": "tanh"}),
         (Informer, {"sampling": "random"}),
+        (Informer, {"backend": "tpu", "attn": "full"}),
+        (Informer, {"fused": "no"}),
         (InformerStack, {"e_layers": 3}),
         (InformerStack, {"e_layers": (2, 0)}),
     ],

@@ -1,4 +1,4 @@
-// Binds the layer kernels, which take the tuples that informer_fast/kernels/layers/launch.py
+// Binds the layer kernels, which take the tuples that informer_fast/kernels/layers/cpu/launch.py
 // builds.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "interface.h"
+#include "sampler.h"
 
 namespace informer::cpu {
 
@@ -30,20 +31,28 @@ struct Passed<Array> {
 
 template <>
 struct Passed<Dropout> {
-  using Type = std::tuple<uint32_t, uint32_t, float, int64_t>;
+  using Type = std::tuple<uint64_t, uint32_t, uint32_t, float, int64_t>;
   static Dropout unpack(const Type& tuple) {
-    const auto [state, threshold, keep_scale, first_row] = tuple;
-    return {state, threshold, keep_scale, first_row};
+    const auto [seed, number, threshold, keep_scale, first_row] = tuple;
+    return {absorb(seed_state(seed, kDropoutStream), number), threshold, keep_scale, first_row};
   }
 };
 
 template <>
-struct Passed<Selection> {
-  using Type = std::tuple<uintptr_t, int, int, int>;
-  static Selection unpack(const Type& tuple) {
-    const auto [address, heads, sequences, count] = tuple;
-    return {reinterpret_cast<const int64_t*>(address), heads, sequences, count};
+struct Passed<BatchNorm> {
+  using Row = Passed<Array>;
+  using Type = std::tuple<Row::Type, Row::Type, Row::Type, Row::Type, float>;
+  static BatchNorm unpack(const Type& tuple) {
+    const auto& [weight, bias, mean, variance, epsilon] = tuple;
+    return {Row::unpack(weight), Row::unpack(bias), Row::unpack(mean), Row::unpack(variance),
+            epsilon};
   }
+};
+
+template <>
+struct Passed<const int64_t*> {
+  using Type = uintptr_t;
+  static const int64_t* unpack(Type address) { return reinterpret_cast<const int64_t*>(address); }
 };
 
 template <>
@@ -75,6 +84,7 @@ inline void bind_layers(pybind11::class_<Layers>& layers) {
   bind(layers, "add_norm_backward", &LayerKernels::add_norm_backward);
   bind(layers, "elu_pool", &LayerKernels::elu_pool);
   bind(layers, "elu_pool_backward", &LayerKernels::elu_pool_backward);
+  bind(layers, "batch_norm_backward", &LayerKernels::batch_norm_backward);
   bind(layers, "to_tiles", &LayerKernels::to_tiles);
   bind(layers, "from_tiles", &LayerKernels::from_tiles);
   bind(layers, "spread", &LayerKernels::spread);

@@ -24,22 +24,24 @@ class RowMask {
   const uint32_t state_;
 };
 
-// out = dropout(x + cycle + other), where the rows of `cycle` repeat. Both may be absent.
-void add_dropout(const Threads& threads, Array out, Array x, Array cycle, Array other,
-                 Dropout dropout) {
-  require(alike(x, out) && alike_or_absent(other, out) && !cycle.data == !other.data);
-  require(!cycle.data || (cycle.width == out.width && cycle.rows <= out.rows));
+// full = rounded = dropout(x + cycle + other), where the `length` rows of `cycle` repeat. Any
+// addend may be absent.
+void add_dropout(const Threads& threads, Array full, Array rounded, Array x, Array cycle,
+                 Array other, int length, Dropout dropout) {
+  const Array out = either(full, rounded);
+  require(alike_or_absent(x, out) && alike_or_absent(other, out));
+  require(length > 0 && (!cycle.data || has_shape(cycle, length, out.width)));
   const Input cycles(cycle);
   each_group(threads, out, [&](Group group) {
     const Input xs(group.of(x)), others(group.of(other));
-    const Output outs(group.of(out));
+    const Output fulls(group.of(full)), roundeds(group.of(rounded));
     for (int r = 0; r < group.count; ++r) {
       const RowMask mask(dropout, group.first + r);
-      const float* repeated = cycle.data ? cycles[(group.first + r) % cycle.rows] : nullptr;
-      for (int c = 0; c < outs.width; c += kLanes) {
-        Vec sum = vec(xs[r] + c);
-        if (repeated) sum = sum + vec(repeated + c) + vec(others[r] + c);
-        vec(outs[r] + c) = sum * mask(c);
+      const int64_t position = (group.first + r) % length;
+      for (int c = 0; c < out.width; c += kLanes) {
+        const Vec kept = (xs.at(r, c) + cycles.at(position, c) + others.at(r, c)) * mask(c);
+        fulls.put(r, c, kept);
+        roundeds.put(r, c, kept);
       }
     }
   });

@@ -24,6 +24,13 @@ inline bool alike(Array array, Array other) { return has_shape(array, other.rows
 inline bool alike_or_absent(Array array, Array other) { return !array.data || alike(array, other); }
 inline bool is_row_of(Array row, Array other) { return has_shape(row, 1, other.width); }
 
+// Whichever is present, of the two forms of a layer's result or of its gradient.
+inline Array either(Array full, Array rounded) {
+  const Array present = full.data ? full : rounded;
+  require(present.data && alike_or_absent(rounded, present));
+  return present;
+}
+
 inline int64_t count_groups(int64_t rows) { return ceil_div<int64_t>(rows, kGroup); }
 
 inline Rows rows_of(Array array, int64_t first, int count) {
@@ -77,12 +84,16 @@ class Staged : public View {
   Buffer<float> copy_;
 };
 
-// Columns past the array's width read as zero.
+// Columns past the array's width read as zero, and through `at` so does an absent array.
 struct Input : Staged {
   explicit Input(Rows rows) : Staged(rows) {
     if (copy_) load_rows(*this, rows);
   }
   explicit Input(Array whole) : Input(rows_of(whole, 0, whole.rows)) {}
+
+  INFORMER_INLINE Vec at(int64_t row, int column) const {
+    return data ? vec((*this)[row] + column) : Vec{};
+  }
 };
 
 // What is written here has reached the array once it goes out of scope.
@@ -91,6 +102,11 @@ class Output : public Staged {
   explicit Output(Rows rows) : Staged(rows), rows_(rows) {}
   ~Output() {
     if (copy_) store_rows(rows_, *this);
+  }
+
+  // An absent array takes nothing.
+  INFORMER_INLINE void put(int row, int column, Vec value) const {
+    if (data) vec((*this)[row] + column) = value;
   }
 
  private:

@@ -24,27 +24,29 @@ struct Dropout {
   int64_t first_row;
 };
 
-// Dense int64 [heads, sequences, count].
-struct Selection {
-  const int64_t* positions;
-  int heads, sequences, count;
+struct BatchNorm {
+  Array weight, bias, mean, variance;
+  float epsilon;
 };
 
 enum class Activation : int { kGelu, kRelu };
 
-// Results come first. Each function checks its shapes, and is described where it is defined.
+// Results come first. Each function checks its shapes, and is described where it is defined. Of a
+// result's two forms, `full` and `rounded`, one may be absent, and so may one of their gradients.
 struct LayerKernels {
-  void (*add_dropout)(const Threads&, Array, Array, Array, Array, Dropout);
+  void (*add_dropout)(const Threads&, Array, Array, Array, Array, Array, int, Dropout);
   void (*activate)(const Threads&, Array, Array, Array, Activation, Dropout);
   void (*activate_backward)(const Threads&, Array, Array, Array, Array, Array, Activation, Dropout);
-  void (*add_norm)(const Threads&, Array, Array, Array, Array, Array, Array, float, Dropout);
+  void (*add_norm)(const Threads&, Array, Array, Array, Array, Array, Array, Array, Array, Array,
+                   float, Dropout);
   void (*add_norm_backward)(const Threads&, Array, Array, Array, Array, Array, Array, Array, Array,
-                            Dropout);
-  void (*elu_pool)(const Threads&, Array, Array, Array, Array, int);
-  void (*elu_pool_backward)(const Threads&, Array, Array, Array, Array, Array, int);
+                            Array, Dropout);
+  void (*elu_pool)(const Threads&, Array, Array, Array, BatchNorm, int);
+  void (*elu_pool_backward)(const Threads&, Array, Array, Array, Array, Array, BatchNorm, int);
+  void (*batch_norm_backward)(const Threads&, Array, Array, Array, BatchNorm);
   void (*to_tiles)(const Threads&, Array, Array, Array, int);
   void (*from_tiles)(const Threads&, Array, Array, Array, Array, int);
-  void (*spread)(const Threads&, Array, Array, Selection);
+  void (*spread)(const Threads&, Array, Array, const int64_t*, int, int, int);
   void (*thin_product)(const Threads&, Array, Array, Array, Array);
   void (*transpose)(const Threads&, Array, Array);
 };

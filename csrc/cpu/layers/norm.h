@@ -11,23 +11,27 @@ inline float* row_scalars(Array scalars, Array of) {
   return reinterpret_cast<float*>(scalars.data);
 }
 
-// out = LayerNorm(x + dropout(branch)), and each row's 1 / deviation.
-void add_norm(const Threads& threads, Array out, Array inverse_deviations, Array x, Array branch,
-              Array weight, Array bias, float epsilon, Dropout dropout) {
-  require(alike(x, out) && alike(branch, out));
-  require(is_row_of(weight, out) && is_row_of(bias, out));
-  float* const inverses = row_scalars(inverse_deviations, out);
-  const Input weights(weight), biases(bias);
-  const int width = out.width;
-  each_group(threads, out, [&](Group group) {
+// full = rounded = LayerNorm(x + dropout(branch + branch_bias)), and each row's 1 / deviation.
+// `normalised` is that before the weight and bias. It, the branch and its bias may be absent.
+void add_norm(const Threads& threads, Array full, Array rounded, Array normalised,
+              Array inverse_deviations, Array x, Array branch, Array branch_bias, Array weight,
+              Array bias, float epsilon, Dropout dropout) {
+  require(alike(x, either(full, rounded)));
+  require(alike_or_absent(normalised, x) && alike_or_absent(branch, x));
+  require(is_row_of(weight, x) && is_row_of(bias, x) && alike_or_absent(branch_bias, bias));
+  float* const inverses = row_scalars(inverse_deviations, x);
+  const Input weights(weight), biases(bias), branch_biases(branch_bias);
+  const int width = x.width;
+  each_group(threads, x, [&](Group group) {
     const Input xs(group.of(x)), branches(group.of(branch));
-    const Output outs(group.of(out));
+    const Output fulls(group.of(full)), roundeds(group.of(rounded)), kept(group.of(normalised));
     for (int r = 0; r < group.count; ++r) {
       const RowMask mask(dropout, group.first + r);
-      float* const row = outs[r];
+      float* const row = full.data ? fulls[r] : roundeds[r];
       Vec sum = {}, squares = {};
       for (int c = 0; c < width; c += kLanes) {
-        sum += vec(row + c) = vec(xs[r] + c) + vec(branches[r] + c) * mask(c);
+        const Vec added = (branches.at(r, c) + branch_biases.at(0, c)) * mask(c);
+        sum += vec(row + c) = vec(xs[r] + c) + added;
       }
       const float mean = sum_lanes(sum) / width;
       for (int c = 0; c < width; c += kLanes) {
@@ -36,52 +40,62 @@ void add_norm(const Threads& threads, Array out, Array inverse_deviations, Array
       }
       const float inverse = 1 / __builtin_sqrtf(sum_lanes(squares) / width + epsilon);
       for (int c = 0; c < width; c += kLanes) {
-        vec(row + c) = (vec(row + c) - mean) * inverse * vec(weights[0] + c) + vec(biases[0] + c);
+        const Vec unit = (vec(row + c) - mean) * inverse;
+        const Vec result = unit * vec(weights[0] + c) + vec(biases[0] + c);
+        kept.put(r, c, unit);
+        fulls.put(r, c, result);
+        roundeds.put(r, c, result);
       }
       inverses[group.first + r] = inverse;
     }
   });
 }
 
-// Recovers the normalised rows from `out`, so no weight may be zero. Each group writes two rows of
-// `sums`: its share of the weight's gradient, and of the bias's. `grad_branch` may be absent.
+// `kept` is the normalised rows or, given `bias`, the output, from which they are recovered; then
+// no weight may be zero. Each group writes three rows of `sums`: its share of the gradients of the
+// weight, the bias and the branch's bias. `grad_branch` may be absent.
 void add_norm_backward(const Threads& threads, Array grad_x, Array grad_branch, Array sums,
-                       Array grad, Array out, Array inverse_deviations, Array weight, Array bias,
-                       Dropout dropout) {
-  require(alike(grad_x, out) && alike_or_absent(grad_branch, out) && alike(grad, out));
-  require(is_row_of(weight, out) && is_row_of(bias, out));
-  require(has_shape(sums, 2 * count_groups(out.rows), out.width));
-  const float* const inverses = row_scalars(inverse_deviations, out);
+                       Array grad_full, Array grad_rounded, Array kept, Array inverse_deviations,
+                       Array weight, Array bias, Dropout dropout) {
+  require(alike(grad_x, kept) && alike_or_absent(grad_branch, kept));
+  require(alike(either(grad_full, grad_rounded), kept));
+  require(is_row_of(weight, kept) && alike_or_absent(bias, weight));
+  require(has_shape(sums, 3 * count_groups(kept.rows), kept.width));
+  const float* const inverses = row_scalars(inverse_deviations, kept);
   const Input weights(weight), biases(bias);
-  const int width = out.width;
+  const int width = kept.width;
   const Matrix reciprocals(1, width);
   for (int c = 0; c < width; c += kLanes) {
-    vec(reciprocals[0] + c) = count_from(c) < width ? 1 / vec(weights[0] + c) : Vec{};
+    const Vec divisor = bias.data ? vec(weights[0] + c) : splat(1);
+    vec(reciprocals[0] + c) = count_from(c) < width ? 1 / divisor : Vec{};
   }
-  each_group(threads, out, [&](Group group) {
-    const Input grads(group.of(grad)), outs(group.of(out));
+  each_group(threads, kept, [&](Group group) {
+    const Input fulls(group.of(grad_full)), roundeds(group.of(grad_rounded)), rows(group.of(kept));
     const Output to_x(group.of(grad_x)), to_branch(group.of(grad_branch));
-    const Output sum(rows_of(sums, 2 * group.index, 2));
-    sum.clear(2);
+    const Output sum(rows_of(sums, 3 * group.index, 3));
+    sum.clear(3);
     for (int r = 0; r < group.count; ++r) {
       const RowMask mask(dropout, group.first + r);
+      const auto incoming = [&](int c) { return fulls.at(r, c) + roundeds.at(r, c); };
       float* const row = to_x[r];
       Vec plain = {}, weighted = {};
       for (int c = 0; c < width; c += kLanes) {
-        const Vec normalised = (vec(outs[r] + c) - vec(biases[0] + c)) * vec(reciprocals[0] + c);
-        const Vec incoming = vec(grads[r] + c), scaled = incoming * vec(weights[0] + c);
+        const Vec normalised = (vec(rows[r] + c) - biases.at(0, c)) * vec(reciprocals[0] + c);
+        const Vec grad = incoming(c), scaled = grad * vec(weights[0] + c);
         vec(row + c) = normalised;
-        vec(sum[0] + c) += incoming * normalised;
-        vec(sum[1] + c) += incoming;
+        vec(sum[0] + c) += grad * normalised;
+        vec(sum[1] + c) += grad;
         plain += scaled;
         weighted += scaled * normalised;
       }
       const float mean = sum_lanes(plain) / width, slope = sum_lanes(weighted) / width;
       const float inverse = inverses[group.first + r];
       for (int c = 0; c < width; c += kLanes) {
-        const Vec scaled = vec(grads[r] + c) * vec(weights[0] + c);
+        const Vec scaled = incoming(c) * vec(weights[0] + c);
         const Vec result = vec(row + c) = (scaled - mean - vec(row + c) * slope) * inverse;
-        if (grad_branch.data) vec(to_branch[r] + c) = result * mask(c);
+        const Vec passed = result * mask(c);
+        vec(sum[2] + c) += passed;
+        to_branch.put(r, c, passed);
       }
     }
   });

@@ -6,10 +6,10 @@
 namespace informer::cpu {
 namespace {
 
-// `parts` is [heads, sequences, count, width]. Each head adds the last of its rows to every row of
-// the sequence, and each of the others to the row at its position.
-void spread(const Threads& threads, Array out, Array parts, Selection selection) {
-  const int heads = selection.heads, sequences = selection.sequences, count = selection.count;
+// `positions` is [heads, sequences, count], and `parts` has a row for each. Each head adds the last
+// of its rows to every row of the sequence, and each of the others to the row at its position.
+void spread(const Threads& threads, Array out, Array parts, const int64_t* positions, int heads,
+            int sequences, int count) {
   require(out.data && heads > 0 && sequences > 0 && count > 0 && out.rows % sequences == 0);
   require(has_shape(parts, int64_t{heads} * sequences * count, out.width));
   each_group(threads, sequences, out.rows / sequences, out.width, [&](Group group) {
@@ -24,7 +24,7 @@ void spread(const Threads& threads, Array out, Array parts, Selection selection)
     for (int r = 1; r < group.count; ++r) scale_row(outs[r], outs[0], 1, outs.width);
     for (int head = 0; head < heads; ++head) {
       for (int64_t part = first_of(head); part < first_of(head) + last; ++part) {
-        const int64_t position = selection.positions[part];
+        const int64_t position = positions[part];
         if (group.span.begin <= position && position < group.span.end) {
           add(position - group.span.begin, part);
         }

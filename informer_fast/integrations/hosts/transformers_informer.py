@@ -22,8 +22,7 @@ from informer_fast.integrations.masks import is_causal
 from informer_fast.kernels import layers, probsparse_attention
 from informer_fast.kernels.arguments import Options
 from informer_fast.kernels.counts import row_count
-from informer_fast.kernels.sampler import draw_seed
-from informer_fast.model import fusion
+from informer_fast.model import eligibility, fusion
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 _CACHE_NAMES = ("cache", "past_key_values", "past_key_value")  # newest first
@@ -72,31 +71,38 @@ class Transformers(Adapter):
             dropout_p=layer.dropout if layer.training else 0.0,
         )
         projections = [getattr(layer, name) for name in _PROJECTIONS]
-        if _has_compact_rows(x, projections, options):
-            return self.result(call, self._attend_compactly(layer, x, projections, options), None)
+        context = eligibility.begin_linear("cpu", projections, x) if x.is_cpu else None
+        if context and not options.masked and layers.compact_rows_pay(context, x, factor):
+            rows = self._attend_compactly(context, layer, x, projections, options)
+            return self.result(call, rows, None)
         q, k, v = (
-            fusion.linear(x, each).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
+            _project(context, x, each).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
             for each in projections[:3]
         )
         if cache is not None:
             position = {"cache_position": call.get("cache_position")}
             k, v = cache.update(k, v, layer.layer_idx, position)
         out = probsparse_attention(q, k, v, **options._asdict(), **self.sample(layer, x, (length,)))
-        rows = fusion.linear(out.transpose(1, 2).flatten(2), layer.out_proj)
+        rows = _project(context, out.transpose(1, 2).flatten(2), layer.out_proj)
         return self.result(call, rows, (k, v) if layer.is_decoder else None)
 
     def result(self, call: Call, out: Tensor, keys_and_values: Any) -> tuple[Any, ...]:
         return out, None
 
     def _attend_compactly(
-        self, layer: Layer, x: Tensor, projections: list[nn.Linear], options: Options
+        self,
+        context: layers.Context,
+        layer: Layer,
+        x: Tensor,
+        projections: list[nn.Linear],
+        options: Options,
     ) -> Tensor:
         sample = self.sample(layer, x, (x.shape[1],))
         seed = sample.get("seed", None if options.dropout_p else 0)
-        seed = draw_seed(x.device) if seed is None else seed
+        seed = context.draw_seed() if seed is None else seed
         q, k, v, out = map(fusion.affine, projections)
         call = layers.Call(layer.num_heads, options, seed, sample.get("sample_index"))
-        return layers.attend_and_project(x, q, k, v, out, call)
+        return fusion.as_product(layers.attend_and_project(context, x, q, k, v, out, call))
 
     def _fuses(self, layer: Layer, call: Call, x: Tensor, cache: Any) -> bool:
         wants_map = call.get("output_attentions")
@@ -153,14 +159,10 @@ class OlderTransformers(Transformers):
         return out, None, call.get("past_key_value") if is_object else keys_and_values
 
 
-def _has_compact_rows(x: Tensor, projections: list[nn.Linear], options: Options) -> bool:
-    """Whether the fused CPU layer applies, which skips five of the projections' twelve products."""
-    return (
-        not options.masked
-        and fusion.takes(x)
-        and all(fusion.is_plain(each, nn.Linear) for each in projections)
-        and layers.compact_rows_pay(x, options.factor)
-    )
+def _project(context: layers.Context | None, x: Tensor, projection: nn.Linear) -> Tensor:
+    if context is None:
+        return projection(x)
+    return fusion.as_product(fusion.linear(context, x, fusion.affine(projection)))
 
 
 class _EmptyCache(list[Tensor]):

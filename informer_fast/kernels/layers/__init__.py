@@ -1,36 +1,41 @@
-"""The model's layers, fused for eager CPU calls: tensors in, tensors out.
+"""The model's fused layers: one autograd Function each, over the kernels of either device.
 
-Each function computes what a few `torch.nn` modules do, and informer_fast/model/fusion.py holds
-those modules' calls beside it. Weights are float32; rows may also be float16 or bfloat16.
+Each function takes the `Context` of a forward pass, and computes what a few `torch.nn` modules do.
+informer_fast/model/fusion.py joins them into a model.
 """
 
-from informer_fast.kernels.layers.convolution import circular_conv
-from informer_fast.kernels.layers.dropout import add_dropout
-from informer_fast.kernels.layers.exact_attention import exact_attention
-from informer_fast.kernels.layers.feed_forward import feed_forward
-from informer_fast.kernels.layers.launch import available
-from informer_fast.kernels.layers.linear import Affine, linear
-from informer_fast.kernels.layers.norm import add_norm
-from informer_fast.kernels.layers.pool import norm_elu_pool
-from informer_fast.kernels.layers.self_attention import (
-    Call,
+from informer_fast.kernels.layers.attention import Call, attend, exact_call, split_heads
+from informer_fast.kernels.layers.compact_attention import (
     attend_and_project,
     compact_rows_pay,
     project_and_attend,
 )
+from informer_fast.kernels.layers.context import Affine, Branch, Context, Form, Rows
+from informer_fast.kernels.layers.convolution import circular_conv
+from informer_fast.kernels.layers.embedding import Marks, embed
+from informer_fast.kernels.layers.feed_forward import feed_forward
+from informer_fast.kernels.layers.linear import linear
+from informer_fast.kernels.layers.norm import add_norm
+from informer_fast.kernels.layers.pool import norm_elu_pool
 
 __all__ = [
     "Affine",
+    "Branch",
     "Call",
-    "add_dropout",
+    "Context",
+    "Form",
+    "Marks",
+    "Rows",
     "add_norm",
+    "attend",
     "attend_and_project",
-    "available",
     "circular_conv",
     "compact_rows_pay",
-    "exact_attention",
+    "embed",
+    "exact_call",
     "feed_forward",
     "linear",
     "norm_elu_pool",
     "project_and_attend",
+    "split_heads",
 ]

@@ -20,26 +20,36 @@ class Layer(torch.autograd.Function):
 
 
 class _Unrecorded:
+    """No backward pass will follow."""
+
     needs_input_grad = (False,) * 3
 
-    def save_for_backward(self, *tensors: Tensor) -> None:
-        """No backward pass will follow."""
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+
+    def set_materialize_grads(self, value: bool) -> None: ...
 
 
 def first_order(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
-    """Calls `backward(ctx, grad, *saved_tensors)`, and makes differentiating its results an error.
+    """Calls `backward(ctx, *grads, *saved_tensors)`, and refuses to differentiate its results.
 
-    Its results are padded with a None for each input that they leave out. `once_differentiable`
-    would not do: `torch.autograd.grad` passes its error by, and returns a partial derivative.
+    So a layer must save each input that its gradients depend on, or else one of its outputs.
+    `once_differentiable` would not do: `torch.autograd.grad` passes its error by, and returns a
+    partial derivative. Results are padded with a None for each input that they leave out.
     """
 
     @wraps(backward)
-    def checked(ctx: Any, grad: Tensor, *_: Tensor) -> Gradients:
-        saved = ctx.saved_tensors
-        with torch.no_grad():
-            results = backward(ctx, grad.contiguous(), *saved)
-        if torch.is_grad_enabled():
-            results = tuple(x if x is None else _Final.apply(x, grad, *saved) for x in results)
+    def checked(ctx: Any, *grads: Tensor | None) -> Gradients:
+        dense = [x if x is None else x.contiguous() for x in grads]
+        results: Gradients
+        if all(x is None for x in grads):
+            results = ()
+        elif not torch.is_grad_enabled():
+            results = backward(ctx, *dense, *ctx.saved_tensors)
+        else:
+            sources = *dense, *ctx.saved_tensors
+            with torch.no_grad():
+                results = backward(ctx, *sources)
+            results = tuple(x if x is None else _Final.apply(x, *sources) for x in results)
         return *results, *[None] * (len(ctx.needs_input_grad) - len(results))
 
     return checked
@@ -52,4 +62,6 @@ class _Final(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> None:
-        raise RuntimeError("informer_fast's fused layers have no second derivative")
+        raise RuntimeError(
+            "informer_fast's fused layers have no second derivative; pass fused=False to the model"
+        )

@@ -1,53 +1,46 @@
-"""A linear layer on the products of products.py."""
+"""Linear layers that read the same rows, as one product."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from informer_fast.kernels.layers.context import Context, Rows
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
-from informer_fast.kernels.layers.products import product, product_dtype
-
-Affine = tuple[Tensor, Tensor]  # a weight and its bias
-_FEW_COLUMNS = 32
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    out = _Linear.run(x, weight, bias).view(*x.shape[:-1], -1)
-    return out.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else out
+def linear(
+    context: Context, x: Rows | Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor] = ()
+) -> Tensor:
+    """The outputs side by side. The weights have one shape, and each or none has a bias."""
+    return _Linear.run(context.rounded(x), context, len(weights), *weights, *biases)
 
 
-def as_matrix(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Dense rows of the last dimension."""
-    x = (x if x.dtype == dtype else x.to(dtype)).contiguous()
-    return x if x.dim() == 2 else x.view(-1, x.shape[-1])
+def as_matrix(x: Tensor) -> Tensor:
+    return x.view(-1, x.shape[-1])
 
 
-def column_sums(rows: Tensor) -> Tensor:
-    return rows.sum(0).float()
-
-
-def _weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
-    """A BLAS is up to six times as fast with few rows in its result as with few columns."""
-    if rows.shape[1] < min(_FEW_COLUMNS, grad.shape[1]):
-        return product(rows.T, grad).T.contiguous()
-    return product(grad.T, rows)
+def parts(stacked: Tensor | None, count: int) -> Sequence[Tensor | None]:
+    """The gradient of each weight that `Context.stacked` joined."""
+    return (stacked,) * count if stacked is None or count == 1 else stacked.chunk(count)
 
 
 class _Linear(Layer):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        dtype = product_dtype()
-        ctx.shape = x.shape
-        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
-        return product(as_matrix(x, dtype), as_matrix(weight, dtype).T, bias.contiguous())
+    def forward(ctx: Any, x: Tensor, context: Context, count: int, *parameters: Tensor) -> Tensor:
+        weights, biases = parameters[:count], parameters[count:]
+        weight, bias = context.stacked(*weights), context.stacked(*biases) if biases else None
+        ctx.kernels, ctx.count = context.kernels, count
+        ctx.save_for_backward(x if any(ctx.needs_input_grad[3:]) else None, weight, *weights)
+        out = context.kernels.product(as_matrix(x), weight.T, bias)
+        return out.view(*x.shape[:-1], -1).detach()  # autograd forbids editing a view made here
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, grad: Tensor, x: Tensor, weight: Tensor) -> Gradients:
-        for_x, for_weight, for_bias = ctx.needs_input_grad
-        return (
-            product(grad, as_matrix(weight, grad.dtype)).view(ctx.shape) if for_x else None,
-            _weight_gradient(grad, as_matrix(x, grad.dtype)) if for_weight else None,
-            column_sums(grad) if for_bias else None,
-        )
+    def backward(ctx: Any, grad: Tensor, x: Tensor, weight: Tensor, *_: Tensor) -> Gradients:
+        kernels, count, needs = ctx.kernels, ctx.count, ctx.needs_input_grad
+        grads, for_weights, for_biases = as_matrix(grad), needs[3 : 3 + count], needs[3 + count :]
+        grad_x = kernels.product(grads, weight).view(*grad.shape[:-1], -1) if needs[0] else None
+        grad_weight = kernels.weight_gradient(grads, as_matrix(x)) if any(for_weights) else None
+        grad_biases = parts(kernels.column_sums(grads), count) if any(for_biases) else ()
+        return grad_x, None, None, *parts(grad_weight, count), *grad_biases

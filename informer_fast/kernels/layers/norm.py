@@ -1,13 +1,16 @@
-"""`LayerNorm(x + dropout(branch))`. It keeps only its output, which the next layer keeps anyway."""
+"""`LayerNorm(x + dropout(branch))`. It keeps the normalised rows, in the products' dtype.
+
+On a CPU it recovers them from its output where it can, since the next product keeps that anyway.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from informer_fast.kernels.layers.context import Affine, Branch, Context, Form, Rows, empty_rows
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
-from informer_fast.kernels.layers.dropout import Mask, draw_mask
-from informer_fast.kernels.layers.launch import empty, empty_group_sums, run
+from informer_fast.kernels.layers.interface import Kernels, check_shapes
 
 # Undoing a bias magnifies the output's rounding by up to its ratio to the weight.
 _LARGEST_BIAS = 8
@@ -15,53 +18,60 @@ _SMALLEST_WEIGHT = 1e-6
 
 
 def add_norm(
-    x: Tensor, branch: Tensor, weight: Tensor, bias: Tensor, eps: float, dropout_p: float
-) -> Tensor:
-    """The result is float32."""
-    mask = draw_mask(dropout_p)
-    if not torch.is_grad_enabled() or _can_be_undone(weight.detach(), bias.detach()):
-        return _AddNorm.run(x, branch, weight.contiguous(), bias.contiguous(), eps, mask)
-    identity = weight.new_ones(weight.shape), weight.new_zeros(weight.shape)
-    return torch.addcmul(bias, _AddNorm.run(x, branch, *identity, eps, mask), weight)
+    context: Context,
+    x: Rows | Tensor,
+    branch: Branch | None,
+    affine: Affine,
+    eps: float,
+    dropout_p: float,
+    form: Form,
+) -> Rows:
+    x = context.full(x)
+    added, added_bias = (context.rounded(branch.rows), branch.bias) if branch else (None, None)
+    check_shapes(x.shape, added)
+    check_shapes(x.shape[-1:], added_bias, *affine)
+    settings = context.kernels, eps, context.draw_mask(dropout_p), form
+    return Rows(*_AddNorm.run(x, added, added_bias, *affine, *settings)[:2])
 
 
-def _can_be_undone(weight: Tensor, bias: Tensor) -> bool:
+def _can_be_undone(kernels: Kernels, form: Form, weight: Tensor, bias: Tensor) -> bool:
+    """This reads the weights on the host, which would stall a GPU."""
+    if kernels.name != "cpu" or kernels.dtype != torch.float32 or form is Form.FULL:
+        return False
     return bool((weight.abs() > bias.abs() / _LARGEST_BIAS + _SMALLEST_WEIGHT).all())
-
-
-def _edit_counter(x: Tensor) -> Tensor:
-    """Shares `x`'s version but not its memory. Checkpointing turns off autograd's own check."""
-    counter = x.detach()
-    counter.data = x.new_empty(0)
-    return counter
 
 
 class _AddNorm(Layer):
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        branch: Tensor,
-        weight: Tensor,
-        bias: Tensor,
-        eps: float,
-        mask: Mask,
-    ) -> Tensor:
-        out, inverse_deviations = empty(*x.shape), empty(x.numel() // x.shape[-1])
-        addends = x.contiguous(), branch.contiguous()
-        run("add_norm", out, inverse_deviations, *addends, weight, bias, eps, mask)
-        ctx.mask, ctx.branch_dtype = mask, branch.dtype
-        ctx.edits = _edit_counter(out) if any(ctx.needs_input_grad) else None
-        ctx.save_for_backward(out, inverse_deviations, weight, bias)
-        return out
+    def forward(ctx: Any, x: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
+        branch, branch_bias, weight, bias, kernels, eps, mask, form = arguments
+        out, written = empty_rows(kernels, x.shape, form)
+        inverse_deviations = kernels.empty((x.numel() // x.shape[-1],), torch.float32)
+        normalised = None
+        if any(ctx.needs_input_grad) and not _can_be_undone(kernels, form, weight, bias):
+            normalised = kernels.empty(x.shape, kernels.dtype)
+        results = *written, normalised, inverse_deviations
+        kernels.run("add_norm", *results, x, branch, branch_bias, weight, bias, eps, mask)
+        ctx.set_materialize_grads(False)
+        ctx.kernels, ctx.mask = kernels, mask
+        if normalised is None:
+            ctx.save_for_backward(out.rounded, inverse_deviations, weight, bias)
+        else:
+            ctx.save_for_backward(normalised, inverse_deviations, weight, None)
+        return *out, inverse_deviations  # the last is the output that `first_order` needs saved
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, grad: Tensor, *saved: Tensor) -> Gradients:
-        if ctx.edits._version:
-            raise RuntimeError("a fused LayerNorm's output was edited in place; edit a copy of it")
-        grad_x, sums = empty(*grad.shape), empty_group_sums(grad, 2)
-        for_branch = ctx.needs_input_grad[1]
-        grad_branch = empty(*grad.shape, dtype=ctx.branch_dtype) if for_branch else None
-        run("add_norm_backward", grad_x, grad_branch, sums, grad, *saved, ctx.mask)
-        return grad_x, grad_branch, *sums.sum(0)
+    def backward(
+        ctx: Any, grad_full: Tensor, grad_rounded: Tensor, _: None, kept: Tensor, *saved: Tensor
+    ) -> Gradients:
+        kernels, width = ctx.kernels, kept.shape[-1]
+        for_branch, for_branch_bias = ctx.needs_input_grad[1:3]
+        grad_x = kernels.empty(kept.shape, kernels.full_dtype)
+        grad_branch = kernels.empty(kept.shape, kernels.dtype) if for_branch else None
+        groups = kernels.count_groups(kept.numel() // width, width)
+        sums = kernels.empty((groups, 3, width), torch.float32)
+        inputs = grad_full, grad_rounded, kept, *saved
+        kernels.run("add_norm_backward", grad_x, grad_branch, sums, *inputs, ctx.mask)
+        of_weight, of_bias, of_branch_bias = sums.sum(0).unbind()
+        return grad_x, grad_branch, of_branch_bias if for_branch_bias else None, of_weight, of_bias

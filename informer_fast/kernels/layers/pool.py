@@ -1,63 +1,65 @@
 """BatchNorm, ELU and max-pooling on `[B,L,C]` rows. It keeps only its input."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from informer_fast.kernels.layers.context import Affine, Context, Form, Rows, empty_rows
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
-from informer_fast.kernels.layers.launch import empty, run
+from informer_fast.kernels.layers.interface import BatchNorm, check_shapes
+from informer_fast.kernels.layers.linear import as_matrix
 
 
 def norm_elu_pool(
+    context: Context,
     x: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    running: Sequence[Tensor],
+    affine: Affine,
+    running: tuple[Tensor, Tensor],
     momentum: float | None,
     eps: float,
-) -> Tensor:
-    """float32 `[B,ceil(L/2),C]`.
+    form: Form,
+) -> Rows:
+    """`[B,ceil(L/2),C]`.
 
     Given a `momentum`, it normalises by the batch and updates the `running` mean and variance.
     """
-    x = x.contiguous()
-    mean, variance = running
-    if momentum is not None:
-        mean, variance = torch.batch_norm_update_stats(
-            x.detach().flatten(0, 1), mean, variance, momentum
-        )
-    return _NormEluPool.run(x, weight, bias, mean.clone(), variance.clone(), momentum, eps)
-
-
-def _scale_and_shift(
-    weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, eps: float
-) -> tuple[Tensor, Tensor]:
-    scale = weight * (variance + eps).rsqrt()
-    return scale, bias - mean * scale
+    x, by_batch = context.rounded(x), momentum is not None
+    check_shapes(x.shape[2:], *affine, *running)
+    if momentum is None:
+        # A later step may update them before this one's backward pass.
+        statistics = [each.to(torch.float32, copy=torch.is_grad_enabled()) for each in running]
+    elif x.shape[0] * x.shape[1] == 1:
+        raise ValueError("BatchNorm needs more than 1 value per channel when training")
+    else:
+        of_batch = torch.batch_norm_update_stats(as_matrix(x.detach()), *running, momentum)
+        statistics = [each.float() for each in of_batch]
+    return Rows(*_NormEluPool.run(x, *affine, *statistics, eps, context.kernels, by_batch, form))
 
 
 class _NormEluPool(Layer):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, *arguments: Any) -> Tensor:
-        weight, bias, mean, variance, momentum, eps = arguments
+    def forward(ctx: Any, x: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
+        norm, (kernels, by_batch, form) = BatchNorm(*arguments[:5]), arguments[5:]
         batch, length, width = x.shape
-        out = empty(batch, (length + 1) // 2, width)
-        run("elu_pool", out, x, *_scale_and_shift(weight, bias, mean, variance, eps), length)
-        ctx.by_batch, ctx.eps = momentum is not None, eps
-        ctx.save_for_backward(x, weight, bias, mean, variance)
-        return out
+        out, written = empty_rows(kernels, (batch, (length + 1) // 2, width), form)
+        kernels.run("elu_pool", *written, x, norm, length)
+        ctx.set_materialize_grads(False)
+        ctx.kernels, ctx.by_batch, ctx.eps = kernels, by_batch, norm.eps
+        ctx.save_for_backward(x, *norm[:4])
+        return (*out,)
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, grad: Tensor, x: Tensor, *saved: Tensor) -> Gradients:
-        weight, bias, mean, variance = saved
-        grad_normed = empty(*x.shape, dtype=x.dtype)
-        affine = _scale_and_shift(weight, bias, mean, variance, ctx.eps)
-        run("elu_pool_backward", grad_normed, grad, x, *affine, x.shape[1])
-        statistics = mean, variance, mean, (variance + ctx.eps).rsqrt(), ctx.by_batch, ctx.eps
-        grad_x, grad_weight, grad_bias = torch.ops.aten.native_batch_norm_backward(
-            grad_normed.flatten(0, 1), x.flatten(0, 1), weight, *statistics, [True] * 3
-        )
-        return grad_x.reshape(x.shape), grad_weight, grad_bias
+    def backward(
+        ctx: Any, grad_full: Tensor, grad_rounded: Tensor, x: Tensor, *saved: Tensor
+    ) -> Gradients:
+        kernels, norm = ctx.kernels, BatchNorm._make((*saved, ctx.eps))
+        batch, length, width = x.shape
+        grad_x = kernels.empty(x.shape, x.dtype)
+        groups = kernels.count_groups((length + 1) // 2, width, batch)
+        sums = kernels.empty((groups, 2, width), torch.float32)
+        kernels.run("elu_pool_backward", grad_x, sums, grad_full, grad_rounded, x, norm, length)
+        totals = sums.sum(0)
+        kernels.run("batch_norm_backward", grad_x, totals if ctx.by_batch else None, x, norm)
+        return grad_x, *totals.unbind()

@@ -74,9 +74,12 @@ def _hints(types: Any, path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, 
         yield path, [["tt.divisibility", int(types.partition(":")[2])]]
 
 
-def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
-    """Needs no GPU. Triton keeps the binary on disk, and each handle serves one device."""
-    types = parameter_types(kernel, variant)
+def build(kernel: Any, variant: Any, capability: int, types: Any = None) -> CompiledKernel:
+    """Needs no GPU. Triton keeps the binary on disk, and each handle serves one device.
+
+    A kernel other than the operator's brings its own `types`.
+    """
+    types = types or parameter_types(kernel, variant)
     signature = {name: _without_hints(member) for name, member in types.items()}
     source = ASTSource(kernel, signature, {"variant": variant}, dict(_hints(types.values())))
     options = {
@@ -84,21 +87,22 @@ def build(kernel: Any, variant: Variant, capability: int) -> CompiledKernel:
         "num_stages": variant.blocks.stages,
         "enable_fp_fusion": True,
         "launch_pdl": variant.early,
-        # Given no limit, ptxas may spill in order to fit more programs on a processor.
-        "maxnreg": min(255, 2048 // variant.blocks.warps),
+        "maxnreg": variant.blocks.registers,
     }
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
-_loaded: dict[tuple[Any, Variant, int], CompiledKernel | str] = {}  # or why it cannot be
+_loaded: dict[tuple[Any, Any, int], CompiledKernel | str] = {}  # or why it cannot be
 
 
-def load(kernel: Any, variant: Variant, capability: int, device: int) -> CompiledKernel:
+def load(
+    kernel: Any, variant: Any, capability: int, device: int, types: Any = None
+) -> CompiledKernel:
     """The variant, ready to launch on one device."""
     key = kernel, variant, device
     if key not in _loaded:
         try:
-            binary = build(kernel, variant, capability)
+            binary = build(kernel, variant, capability, types)
             with torch.cuda.device(device):
                 binary[1, 1, 1]  # asking for a launcher builds it and loads the binary
             _loaded[key] = binary

@@ -28,23 +28,23 @@ _NULL_I64, _NULL_I32 = (
 )
 
 
-def find_card(plan: Plan) -> Card:
-    """The hardware behind the plan's device, if Triton can run the plan on it."""
-    if plan.dtype not in binaries.ELEMENT_TYPES:
-        raise UnsupportedError(f"it has no {plan.dtype} kernel")
-    if INTERPRETED and plan.device.type in ("cpu", "cuda"):
-        if plan.dtype == torch.bfloat16:
+def find_card(device: torch.device, dtype: torch.dtype) -> Card:
+    """The hardware behind the device, if Triton can compute in `dtype` on it."""
+    if dtype not in binaries.ELEMENT_TYPES:
+        raise UnsupportedError(f"it has no {dtype} kernel")
+    if INTERPRETED and device.type in ("cpu", "cuda"):
+        if dtype == torch.bfloat16:
             raise UnsupportedError("Triton's interpreter cannot compute in bfloat16")
         return _INTERPRETER
-    if plan.device.type != "cuda" or torch.version.hip:
+    if device.type != "cuda" or torch.version.hip:
         raise UnsupportedError(
-            f"it needs tensors on an NVIDIA GPU (or TRITON_INTERPRET=1), not on {plan.device}"
+            f"it needs tensors on an NVIDIA GPU (or TRITON_INTERPRET=1), not on {device}"
         )
-    found = torch.cuda.get_device_properties(plan.device)
+    found = torch.cuda.get_device_properties(device)
     capability = 10 * found.major + found.minor
-    needed = 80 if plan.dtype == torch.bfloat16 else 75
+    needed = 80 if dtype == torch.bfloat16 else 75
     if capability < needed:
-        raise UnsupportedError(f"{plan.dtype} needs sm_{needed} or later, not sm_{capability}")
+        raise UnsupportedError(f"{dtype} needs sm_{needed} or later, not sm_{capability}")
     return Card(capability, found.multi_processor_count)
 
 
@@ -100,7 +100,7 @@ class Kernels:
 
     def __init__(self, plan: Plan, tiles: Tiles | None = None) -> None:
         self.plan = plan
-        self.card = find_card(plan)
+        self.card = find_card(plan.device, plan.dtype)
         self.tiles = tiles or choose_tiles(plan, self.card)
         self._grid = (plan.batch * plan.heads, self.tiles.splits, 1)
         self._launches = PHASES if self.tiles.splits > 1 else (sum(PHASES),)

@@ -23,6 +23,11 @@ class Blocks:
     warps: int = 4
     stages: int = 3
 
+    @property
+    def registers(self) -> int:
+        """Given no limit, ptxas may spill in order to fit more programs on a processor."""
+        return min(255, 2048 // self.warps)
+
 
 @dataclass(frozen=True)
 class Tiles:

@@ -19,7 +19,7 @@ FLAGS = "-Og -fsanitize=address,undefined -fno-sanitize-recover=all -Werror"
 
 SHARED_CASES = """
 import pytest
-files = [f"tests/kernels/{x}.py" for x in ("test_parity", "cpu/test_kernels", "cpu/test_layers")]
+files = [f"tests/kernels/{x}.py" for x in ("test_parity", "cpu/test_kernels", "layers/test_layers")]
 raise SystemExit(pytest.main(["-qxs", "-p", "no:cacheprovider", "-k", "cpu", *files]))
 """
 

@@ -5,6 +5,7 @@ from functools import cache
 
 from triton.runtime import interpreter
 
+from informer_fast.kernels.layers.triton.launch import KERNELS as LAYER_KERNELS
 from informer_fast.kernels.triton.launch import KERNELS
 
 
@@ -15,7 +16,8 @@ def speed_up():
     builder.options = replace(builder.options, sanitize_overflow=False)
 
     # It patches triton.language at each call of a device function; once a launch is enough.
-    patch, kernels, patched_modules = interpreter._patch_lang, {k.__name__ for k in KERNELS}, set()
+    patch, patched_modules = interpreter._patch_lang, set()
+    kernels = {*(kernel.__name__ for kernel in KERNELS), *LAYER_KERNELS}
 
     def patch_once_a_launch(fn):
         if fn.__name__ in kernels:

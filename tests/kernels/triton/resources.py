@@ -33,6 +33,7 @@ USUAL = Plan(
 
 class Resources(NamedTuple):
     shared_bytes: int
+    registers: int
     spilled_bytes: int
     tensor_cores: bool
     async_copies: bool
@@ -48,10 +49,10 @@ def variants(capability, head_size=64, aligned=True, tf32=False, **changes):
 
 def measure(capability, **call):
     pairs = zip(launch.KERNELS, variants(capability, **call), strict=True)
-    return [_resources(binaries.build(kernel, variant, capability)) for kernel, variant in pairs]
+    return [of_binary(binaries.build(kernel, variant, capability)) for kernel, variant in pairs]
 
 
-def _resources(binary):
+def of_binary(binary):
     with tempfile.NamedTemporaryFile() as file:
         file.write(binary.asm["cubin"])
         file.flush()
@@ -60,6 +61,7 @@ def _resources(binary):
     ptx = binary.asm["ptx"]
     return Resources(
         shared_bytes=binary.metadata.shared,
+        registers=int(re.search(r"REG:(\d+)", usage)[1]),
         spilled_bytes=int(re.search(r"STACK:(\d+)", usage)[1]),
         tensor_cores=bool(re.search(r"mma\.sync|wgmma\.mma_async|tcgen05\.mma", ptx)),
         async_copies="cp.async.cg" in ptx,

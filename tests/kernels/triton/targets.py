@@ -12,7 +12,7 @@ def always_split(plan):
     """Three splits at any size, so that short sequences leave some of them empty."""
     from informer_fast.kernels.triton import launch, tiles
 
-    chosen = tiles.choose_tiles(plan, launch.find_card(plan))
+    chosen = tiles.choose_tiles(plan, launch.find_card(plan.device, plan.dtype))
     return launch.Kernels(plan, replace(chosen, splits=3))
 
 

@@ -1,7 +1,6 @@
 """What the interpreter cannot show: that the kernels compile, and fit the cards they are for."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -16,14 +15,9 @@ DECODER = {"masked": True, "dropout_p": 0.1}
 EVERY_OPTION = {**DECODER, "mean_fill": True, "per_query": True, "n_top": 2048}
 
 
-@pytest.fixture(scope="module")
-def measure():
-    """Runs in a process of its own, since this one may have defined the kernels as interpreted."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.delenv("TRITON_INTERPRET", raising=False)
-            pool.submit(int).result()
-        yield lambda *args, **call: pool.submit(resources.measure, *args, **call).result()
+@pytest.fixture
+def measure(compiler):
+    return partial(compiler, resources.measure)
 
 
 def check_fits(kernels, capability):

@@ -41,7 +41,7 @@ def test_a_failed_build_is_a_refusal_when_the_plan_is_made(monkeypatch):
         raise RuntimeError("Failed to find C compiler")
 
     monkeypatch.setattr(launch, "INTERPRETED", False)
-    monkeypatch.setattr(launch, "find_card", lambda plan: tiles.Card(999, 1))
+    monkeypatch.setattr(launch, "find_card", lambda *_: tiles.Card(999, 1))
     monkeypatch.setattr(binaries, "build", fail)
     with pytest.raises(UnsupportedError, match=r"sm_999.*C compiler"):
         launch.Kernels(replace(USUAL, device=GPU))

@@ -9,20 +9,13 @@ import torch
 from torch import Tensor
 
 from informer_fast.kernels import cpu, native
-from informer_fast.kernels.layers.launch import empty, run
+from informer_fast.kernels.layers.cpu.launch import empty, run
 
 # A oneDNN call costs tens of microseconds more than a BLAS one.
 _FEWEST_ONEDNN_MULTIPLIES = 2**23
 # Outside these, the BLAS is as fast as csrc/cpu/layers/thin_product.h.
 _THIN_ROWS, _FEWEST_THIN_WEIGHTS = (4, 384), 2**15
-
-
-def product_dtype() -> torch.dtype:
-    """Autocast's dtype if the processor has products for it, since emulating them is very slow."""
-    if not torch.is_autocast_enabled("cpu"):
-        return torch.float32
-    dtype = torch.get_autocast_dtype("cpu")
-    return dtype if multiplies_natively(dtype) else torch.float32
+_FEW_COLUMNS = 32
 
 
 @cache
@@ -48,32 +41,31 @@ def onednn_is_wider() -> bool:
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
-    """`a @ b + bias`, for dense matrices or their transposes."""
     thin = _is_thin(a, b)
     if not thin and _suits_onednn(a, b):
         result = torch.ops.mkldnn._linear_pointwise(_by_rows(a), b.T, bias, "none", [], "")
         return result if out is None else out.copy_(result)
     if out is None:
-        out = empty(a.shape[0], b.shape[1], dtype=a.dtype)
+        out = empty((a.shape[0], b.shape[1]), a.dtype)
     if thin:
         run("thin_product", out, a, b.T, bias)
         return out
     if bias is None:
         return torch.mm(a, b, out=out)
-    return torch.addmm(bias.type_as(a), a, b, out=out)
+    return torch.addmm(bias, a, b, out=out)
 
 
-def add_product(total: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    """`total + a @ b`, in place, or a new float32 total."""
-    if total is None:
-        return product(a, b).float()
+def add_product(total: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if total.dtype != a.dtype or _suits_onednn(a, b):
         return total.add_(product(a, b))
     return total.addmm_(a, b)
 
 
-def batched_product(a: Tensor, b: Tensor) -> Tensor:
-    return torch.bmm(a, b, out=empty(*a.shape[:2], b.shape[2], dtype=a.dtype))
+def weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
+    """A BLAS is up to six times as fast with few rows in its result as with few columns."""
+    if rows.shape[1] <= min(_FEW_COLUMNS, grad.shape[1]):
+        return product(rows.T, grad).T.contiguous().float()
+    return product(grad.T, rows).float()
 
 
 def _is_thin(a: Tensor, b: Tensor) -> bool:
@@ -99,6 +91,6 @@ def _suits_onednn(a: Tensor, b: Tensor) -> bool:
 def _by_rows(a: Tensor) -> Tensor:
     if a.is_contiguous():
         return a
-    rows = empty(*a.shape)
+    rows = empty(a.shape)
     run("transpose", rows, a.T)
     return rows

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from informer_fast.kernels import cpu, native
-from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.layers.interface import BatchNorm
 
 _ABSENT = (0, 0, 0, 0)
 _CPU = torch.device("cpu")
@@ -19,31 +19,25 @@ def kernels() -> Any:
     return native.load("_cpu").Layers(cpu.instruction_sets()[0], cpu.parallel_for_address())
 
 
-@cache
-def available() -> bool:
-    try:
-        kernels()
-    except UnsupportedError:
-        return False
-    return True
-
-
 def run(kernel: str, *arguments: Any) -> None:
-    """A tensor is passed as the rows of its last dimension, and None as an absent one."""
-    passed = [_array(x) if x is None or isinstance(x, Tensor) else x for x in arguments]
-    getattr(kernels(), kernel)(torch.get_num_threads(), *passed)
+    getattr(kernels(), kernel)(torch.get_num_threads(), *map(_passed, arguments))
 
 
-def _array(x: Tensor | None) -> tuple[int, int, int, int]:
+def _passed(x: Any) -> Any:
+    """As csrc/cpu/layers/binding.h unpacks it."""
     if x is None:
         return _ABSENT
+    if not isinstance(x, Tensor):
+        return tuple(map(_passed, x)) if type(x) is BatchNorm else x
     if not (x.is_cpu and x.is_contiguous()):
         raise ValueError("the layer kernels take contiguous CPU tensors")
+    if x.dtype == torch.int64:
+        return x.data_ptr()
     width = x.shape[-1]
     return x.data_ptr(), x.numel() // width, width, native.DTYPE_CODES[x.dtype]
 
 
-def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+def empty(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
     result = torch.empty(shape, dtype=dtype, device=_CPU)
     if result.nbytes > _HUGE_PAGE:
         _prefer_huge_pages()(result.data_ptr(), result.nbytes)
@@ -53,9 +47,3 @@ def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
 @cache
 def _prefer_huge_pages() -> Any:
     return native.load("_cpu").prefer_huge_pages
-
-
-def empty_group_sums(rows: Tensor, *shape: int) -> Tensor:
-    """Room for the column sums of each group of `rows`."""
-    groups = -(rows.numel() // rows.shape[-1] // -kernels().group_rows)
-    return empty(groups, *shape, rows.shape[-1])

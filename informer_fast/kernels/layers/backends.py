@@ -1,0 +1,56 @@
+"""Which kernels run the layers for a `backend`, and whether they can be trusted with a layer."""
+
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import torch
+
+from informer_fast.kernels.layers import cpu, selfcheck
+from informer_fast.kernels.layers.interface import Kernels
+from informer_fast.kernels.native import DTYPE_CODES
+from informer_fast.kernels.problem import UnsupportedError
+
+_verdicts: dict[tuple[Kernels, str, int], bool] = {}
+
+
+@cache
+def find_kernels(
+    backend: str, device: torch.device, full_dtype: torch.dtype, dtype: torch.dtype
+) -> Kernels | None:
+    """For weights of `full_dtype` and products in `dtype`. None leaves the layers to torch."""
+    if (
+        backend == "reference"
+        or dtype not in DTYPE_CODES
+        or full_dtype not in (dtype, torch.float32)
+    ):
+        return None
+    try:
+        if device.type == "cpu" and backend != "triton":
+            return cpu.Kernels(dtype) if full_dtype == torch.float32 else None
+        from informer_fast.kernels.layers import triton  # slow to import, and may be absent
+
+        return triton.Kernels(device, full_dtype, dtype)
+    except (ImportError, UnsupportedError):
+        return None
+
+
+def is_trusted(kernels: Kernels, layer: str, width: int) -> bool:
+    """No GPU has run the tests of these kernels, so on one each layer is checked on first use."""
+    if kernels.device.type == "cpu":
+        return True
+    key = kernels, layer, width
+    # The check reads its results on the host, which a graph capture forbids.
+    if key not in _verdicts and not torch.cuda.is_current_stream_capturing():
+        # A new thread has none of the caller's modes: autocast, no_grad or checkpointing's hooks.
+        with ThreadPoolExecutor(1) as pool:
+            _verdicts[key] = _passes(pool.submit(selfcheck.find_mismatch, *key).result(), *key)
+    return _verdicts.get(key, False)
+
+
+def _passes(mismatch: str | None, kernels: Kernels, layer: str, width: int) -> bool:
+    if mismatch:
+        where = f"on {kernels.device} in {kernels.dtype} at width {width}"
+        message = f"informer_fast passes over its fused {layer} layer {where}: {mismatch}"
+        warnings.warn(message, RuntimeWarning, 1)
+    return not mismatch
