@@ -9,6 +9,8 @@ suites (the first four by default):
   rendering  our rendering of the published formulation against neuralforecast's
   model      the whole model's step, inference and memory against its targets
   model-variants  a small model, many columns, the stack, full attention, bfloat16 and more
+  model-traffic   the launches and bytes of a step on a GPU, counted without one
+  model-compile   compiles the model suite's peers side by side, ahead of it
 """
 
 import argparse
@@ -28,6 +30,8 @@ SIDE_BY_SIDE = {
     "rendering": suites.rendering,
     "model": model.run,
     "model-variants": model.variants,
+    "model-traffic": model.traffic,
+    "model-compile": model.compile_peers,
 }
 # Each backend gets a process, so that a kernel that faults loses only its own figures.
 PER_BACKEND = {"variants": suites.variants, "gpu": gpu.run}

@@ -1,23 +1,25 @@
-"""The whole model beside the published architecture, against its targets."""
+"""The whole model beside the published architecture and harder peers, against its targets."""
 
 import gc
 import statistics
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from math import isnan
+from functools import partial
+from itertools import product
+from math import isnan, nan
 
 import torch
 
-from benchmarks import limits, memory, peers, timing
-from benchmarks.gpu import Goal
+from benchmarks import launches, limits, memory, peers, timing
 from benchmarks.isolation import in_fresh_process
 from benchmarks.model_cases import (
     ASSEMBLED,
     COMPILED,
-    GRAPHED,
     OURS,
     PUBLISHED,
     SDPA,
+    UNFUSED,
     ModelCase,
     build,
     make_step,
@@ -30,13 +32,23 @@ from benchmarks.suites import Settings, start_report
 
 ROUNDS = 5
 MIB = 2**20
+# Those that use nothing of ours.
+PEERS = (PUBLISHED, PUBLISHED + COMPILED, SDPA, SDPA + COMPILED)
+# By length, on an H100.
+GPU_TARGETS: dict[str, dict[int, float]] = {
+    "eager, over published": {96: 2, 720: 4, 2048: 4},
+    "captured, over published": {96: 8, 720: 4, 2048: 4},
+    "captured, over the hardest peer": {96: 1.1, 720: 1.3, 2048: 1.5},
+    "published memory over ours": {720: 4, 2048: 4},
+}
+MOST_LAUNCHES, MOST_GIGABYTES = {96: 200}, {720: 5.5, 2048: 8}
 
 
 def run(settings: Settings) -> Report:
     report = start_report(settings, "model")
     cases = standard_cases(settings.device, settings.lengths)
     published = [PUBLISHED, *[ASSEMBLED] * peers.has_neuralforecast()]
-    others = [SDPA, *[COMPILED] * (not settings.quick), *[GRAPHED] * (settings.device == "cuda")]
+    others = [SDPA, UNFUSED, *([] if settings.quick else _compiled_models(settings.device))]
     dtype = torch.bfloat16 if cases[0].bfloat16 else torch.float32
     rate = report.machine["matmul_operations_per_second"] = limits.matmul_rate(
         settings.device, dtype
@@ -50,7 +62,49 @@ def run(settings: Settings) -> Report:
                 report.add(_key("peak", case, True, name), peak_bytes(name, case))
         race(report, case, [OURS, *published, *others], training=True)
     report.table("The whole model", _by_case(cases, [_figures(report, x) for x in cases]))
-    report.table("Against its targets", _by_case(cases, [scores(report, x, rate) for x in cases]))
+    judge = gpu_scores if settings.device == "cuda" else partial(scores, rate=rate)
+    report.table("Against its targets", _by_case(cases, [judge(report, x) for x in cases]))
+    return report
+
+
+def _compiled_models(device: str) -> list[str]:
+    """On a GPU the published draw, made on the host, keeps that model far behind the others."""
+    return [name + COMPILED for name in (SDPA, UNFUSED, *[PUBLISHED] * (device == "cpu"))]
+
+
+def compile_peers(settings: Settings) -> Report:
+    """Fills torch.compile's cache on disk for the model suite, each in a process of its own."""
+    report = start_report(settings, "model-compile")
+    cases = standard_cases(settings.device, settings.lengths)
+    jobs = list(product(_compiled_models(settings.device), cases))
+    with ThreadPoolExecutor(max(torch.get_num_threads() // 2, 1)) as pool:
+        list(pool.map(lambda job: in_fresh_process(_take_a_step, *job), jobs))
+    return report
+
+
+def _take_a_step(name: str, case: ModelCase) -> None:
+    make_step(build(name, case), case, training=True)()
+
+
+def traffic(settings: Settings) -> Report:
+    """Counted, so any machine gives the same table."""
+    report = start_report(settings, "model-traffic")
+    cases = [replace(x, device="cpu") for x in standard_cases("cuda", settings.lengths)]
+    columns = []
+    for case in cases:
+        (kernels, moved), (plain_kernels, plain_moved) = (
+            launches.totals(launches.count(build(name, case), case)) for name in (OURS, UNFUSED)
+        )
+        columns.append(
+            {
+                "launches": judged(kernels, "", MOST_LAUNCHES.get(case.length), True),
+                f"launches, {UNFUSED}": number(plain_kernels),
+                "GB": judged(moved / 1e9, "", MOST_GIGABYTES.get(case.length), True),
+                f"GB, {UNFUSED}": number(plain_moved / 1e9),
+            }
+        )
+    title = "A step on a GPU without Adam, and its bytes outside products and attention"
+    report.table(title, _by_case(cases, columns))
     return report
 
 
@@ -79,11 +133,15 @@ def race(
     samplers = {}
     for name in names:
         with report.attempt(f"{name}, {case.variant} L={case.length}"):
-            timer = timing.graph_replay if name == GRAPHED else timing.eager
-            samplers[name] = timer([make_step(build(name, case), case, training)])
+            step = make_step(build(name, case), case, training)
+            samplers[_key("time", case, training, name)] = timing.eager([step])
+            # The published draw is made on the host, which a graph would do only once.
+            is_published = name.startswith((PUBLISHED, ASSEMBLED)) or case.sampling == "published"
+            if case.device == "cuda" and not is_published:
+                samplers[_key("graph", case, training, name)] = timing.graph_replay([step])
     samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
-    for name, times in zip(samplers, zip(*samples, strict=True), strict=True):
-        report.add(_key("time", case, training, name), statistics.median(times))
+    for key, times in zip(samplers, zip(*samples, strict=True), strict=True):
+        report.add(key, statistics.median(times))
 
 
 def peak_bytes(name: str, case: ModelCase) -> int:
@@ -109,45 +167,64 @@ def _key(metric: str, case: ModelCase, training: bool, name: str) -> Key:
 def _figures(report: Report, case: ModelCase) -> Row:
     measures = {
         "step, ms": ("time", case, True, 1e-3),
+        "captured step, ms": ("graph", case, True, 1e-3),
         "inference, ms": ("time", case, False, 1e-3),
         "batch 1, ms": ("time", replace(case, batch=1), False, 1e-3),
+        "captured batch 1, ms": ("graph", replace(case, batch=1), False, 1e-3),
         "peak, MiB": ("peak", case, True, MIB),
     }
     values = {
         f"{label}: {name}": report.best(metric, each, training, name) / unit
         for label, (metric, each, training, unit) in measures.items()
-        for name in (OURS, GRAPHED, PUBLISHED, SDPA, COMPILED)
+        for name in (OURS, UNFUSED, UNFUSED + COMPILED, *PEERS)
     }
     return {label: number(value) for label, value in values.items() if not isnan(value)}
 
 
+def _speed_up(
+    report: Report, case: ModelCase, *peers: str, training: bool = True, ours: str = "time"
+) -> float:
+    """Over the fastest of the peers, whether eager or captured."""
+    times = (report.best(x, case, training, name) for name in peers for x in ("time", "graph"))
+    fastest = min((x for x in times if not isnan(x)), default=nan)
+    return fastest / report.best(ours, case, training, OURS)
+
+
+def _memory_ratio(report: Report, case: ModelCase) -> float:
+    return report.best("peak", case, True, PUBLISHED) / report.best("peak", case, True, OURS)
+
+
 def scores(report: Report, case: ModelCase, rate: float) -> Row:
-    def ratio(peer: str, of: str = OURS, each: ModelCase = case, training: bool = True) -> float:
-        theirs, ours = (report.best("time", each, training, name) for name in (peer, of))
-        return theirs / ours
-
-    def goal(
-        label: str, cpu: float | None, gpu: float | None = None, at_most: bool = False
-    ) -> Goal:
-        return Goal(label, "x", (gpu if case.device == "cuda" else cpu,), at_most)
-
-    ours, peer = (report.best("peak", case, True, name) for name in (OURS, PUBLISHED))
+    over, single = partial(_speed_up, report), replace(case, batch=1)
     over_products = report.best("time", case, True, OURS) / (step_operations(case) / rate)
-    values = {
-        goal("step over its products' time", 1.25, at_most=True): over_products,
-        goal("step, over published", 3 if case.length == 720 else 2.5, 3): ratio(PUBLISHED),
-        goal("inference", 2.5): ratio(PUBLISHED, training=False),
-        goal("inference, batch 1", 2.5): ratio(PUBLISHED, OURS, replace(case, batch=1), False),
-        goal("published memory over ours", 3 if case.length >= 720 else None): peer / ours,
-        goal("step, over sdpa", 2): ratio(SDPA),
-        goal("step, over torch.compile", 1.5): ratio(COMPILED),
+    ratios = {
+        "step, over published": (over(case, PUBLISHED), 3 if case.length == 720 else 2.5),
+        "inference": (over(case, PUBLISHED, training=False), 2.5),
+        "inference, batch 1": (over(single, PUBLISHED, training=False), 2.5),
+        "published memory over ours": (
+            _memory_ratio(report, case),
+            3 if case.length >= 720 else None,
+        ),
+        "step, over the hardest peer": (over(case, *PEERS), 2),
+        f"step, over {UNFUSED}": (over(case, UNFUSED, UNFUSED + COMPILED), None),
     }
-    if case.device == "cuda":
-        target = 5 if case.length == 96 else None
-        values[goal("step in a CUDA graph, over published", None, target)] = ratio(
-            PUBLISHED, GRAPHED
-        )
-    return {x.label: judged(value, x.unit, x.targets[0], x.at_most) for x, value in values.items()}
+    row = {label: judged(ratio, "x", target, False) for label, (ratio, target) in ratios.items()}
+    return {"step over its products' time": judged(over_products, "x", 1.25, True)} | row
+
+
+def gpu_scores(report: Report, case: ModelCase) -> Row:
+    captured = partial(_speed_up, report, case, ours="graph")
+    ratios = {
+        "eager, over published": _speed_up(report, case, PUBLISHED),
+        "captured, over published": captured(PUBLISHED),
+        "captured, over the hardest peer": captured(*PEERS),
+        f"captured, over {UNFUSED}": captured(UNFUSED, UNFUSED + COMPILED),
+        "published memory over ours": _memory_ratio(report, case),
+    }
+    return {
+        label: judged(ratio, "x", GPU_TARGETS.get(label, {}).get(case.length), False)
+        for label, ratio in ratios.items()
+    }
 
 
 def _by_case(cases: Sequence[ModelCase], columns: Sequence[Row]) -> list[Row]:

@@ -1,5 +1,6 @@
 """The whole model's cases, who runs them, and the arithmetic that a step needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,17 +11,15 @@ from benchmarks.contenders import Step
 from benchmarks.published_model import Assembled, Published
 from informer_fast import Informer, InformerStack
 from informer_fast.kernels.counts import row_count
+from informer_fast.model.attention import FullAttention
 
 # batch, seq_len, label_len, out_len
 SHAPES = ((32, 96, 48, 24), (16, 336, 168, 168), (8, 720, 336, 720), (4, 2048, 48, 96))
+GPU_LENGTHS = (96, 720, 2048)
 FACTOR, HEADS, DROPOUT, MARKS = 5, 8, 0.05, 4
-OURS, GRAPHED, PUBLISHED, SDPA, COMPILED = (
-    "ours",
-    "ours, CUDA graph",
-    "published",
-    "sdpa",
-    "compiled",
-)
+OURS, UNFUSED, PUBLISHED = "ours", "fused=False", "published"
+SDPA = "sdpa"  # our plain modules, with exact attention throughout
+COMPILED = ", compiled"  # ends the name of any of them
 ASSEMBLED = "neuralforecast"  # a second form of PUBLISHED
 
 
@@ -41,10 +40,12 @@ class ModelCase:
 
 
 def standard_cases(device: str, lengths: tuple[int, ...] = ()) -> list[ModelCase]:
-    """A length that is not one of SHAPES gets as many rows in a batch as the first."""
+    """A GPU takes batch 32. On a CPU, a length not in SHAPES gets as many rows as the first."""
     known = {shape[1]: shape for shape in SHAPES}
-    shapes = [known.get(x, (max(1, 3072 // x), x, x // 2, -(x // -4))) for x in lengths or known]
-    return [ModelCase(device, *shape, bfloat16=device == "cuda") for shape in shapes]
+    lengths = lengths or (GPU_LENGTHS if device == "cuda" else tuple(known))
+    shapes = [known.get(x, (max(1, 3072 // x), x, x // 2, -(x // -4))) for x in lengths]
+    cases = [ModelCase(device, *shape) for shape in shapes]
+    return [replace(x, batch=32, bfloat16=True) for x in cases] if device == "cuda" else cases
 
 
 def variant_cases(case: ModelCase) -> list[ModelCase]:
@@ -61,6 +62,10 @@ def variant_cases(case: ModelCase) -> list[ModelCase]:
 
 
 def build(name: str, case: ModelCase) -> nn.Module:
+    if name.endswith(COMPILED):
+        compiled = build(name.removesuffix(COMPILED), case)
+        compiled.compile(dynamic=False)
+        return compiled
     torch.manual_seed(0)
     if name == ASSEMBLED:
         return Assembled(case.columns, case.out_len, case.d_model, 4 * case.d_model, DROPOUT)
@@ -72,33 +77,45 @@ def build(name: str, case: ModelCase) -> nn.Module:
         d_layers=1,
         d_ff=4 * case.d_model,
         dropout=DROPOUT,
-        attn=case.attn,
+        attn="full" if name == SDPA else case.attn,
         embed="timeF",
         sampling=case.sampling,
+        fused=name == OURS,
     )
-    if name in (OURS, GRAPHED):
-        return model
-    peer = Published(model, sdpa=name == SDPA)
-    if name == COMPILED:
-        peer.compile(dynamic=False)
-    return peer
+    if name == SDPA:
+        # ProbSparse drops no weights, and without that torch uses its fused kernel on a CPU too.
+        for path, layer in model.named_modules():
+            if isinstance(layer, FullAttention) and "cross" not in path:
+                layer.dropout = 0.0
+    return Published(model) if name == PUBLISHED else model
 
 
-def make_step(model: nn.Module, case: ModelCase, training: bool) -> Step:
-    """Inference, or forward, backward and fused Adam. No gradient outlives a step."""
-    model.to(case.device).train(training)
+def make_loss(model: nn.Module, case: ModelCase) -> Callable[[], tuple[Tensor, Tensor]]:
+    """A forward pass on a fixed batch, which gives the loss and the forecast."""
     lengths = case.length, case.label_len + case.out_len
     shapes = [(case.batch, length, width) for length in lengths for width in (case.columns, MARKS)]
     inputs = [torch.randn(shape, device=case.device) for shape in shapes]
     target = torch.randn(case.batch, case.out_len, case.columns, device=case.device)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True, capturable=target.is_cuda)
+
+    def loss() -> tuple[Tensor, Tensor]:
+        with torch.autocast(case.device, torch.bfloat16, enabled=case.bfloat16):
+            forecast = model(*inputs)
+        return F.mse_loss(forecast.float(), target), forecast
+
+    return loss
+
+
+def make_step(model: nn.Module, case: ModelCase, training: bool) -> Step:
+    """Inference, or forward, backward and fused Adam. No gradient outlives a step."""
+    forward = make_loss(model.to(case.device).train(training), case)
+    capturable = case.device == "cuda"
+    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True, capturable=capturable)
 
     def step() -> tuple[Tensor, ...]:
         with torch.set_grad_enabled(training):
-            with torch.autocast(case.device, torch.bfloat16, enabled=case.bfloat16):
-                forecast = model(*inputs)
+            loss, forecast = forward()
             if training:
-                F.mse_loss(forecast.float(), target).backward()
+                loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
         return (forecast.detach(),)
@@ -124,5 +141,6 @@ def step_operations(case: ModelCase) -> float:
     forecast_row = 3 * square + feed_forward + (2 * encoded + case.columns) * width
     decoder = read_heads * self_attention(rows, True) + 3 * case.out_len * forecast_row
     cross_keys_and_values = 3 * 2 * square * encoded
-    embeddings = 2 * (3 * case.columns + MARKS) * width * (case.length + rows)
+    features = -((3 * case.columns + MARKS + 2) // -8) * 8  # with the biases, in whole vectors
+    embeddings = 2 * features * width * (case.length + rows)
     return 2 * case.batch * (encoder + distilling + decoder + cross_keys_and_values + embeddings)

@@ -19,15 +19,11 @@ from informer_fast.model.embedding import sinusoids
 
 
 class Published(nn.Module):
-    """With `sdpa`, all attention is `scaled_dot_product_attention`. Self-attention then drops no
-    weights, as ProbSparse drops none, which lets torch use its fused kernel on a CPU too."""
-
     positions: Tensor
 
-    def __init__(self, model: Informer, sdpa: bool = False) -> None:
+    def __init__(self, model: Informer) -> None:
         super().__init__()
         self.weights: Any = copy.deepcopy(model)
-        self.sdpa = sdpa
         self.register_buffer("positions", sinusoids(5000, model.projection.in_features))
 
     def forward(self, x_enc: Tensor, marks_enc: Tensor, x_dec: Tensor, marks_dec: Tensor) -> Tensor:
@@ -69,9 +65,7 @@ class Published(nn.Module):
         q, k, v = (y.unflatten(2, (layer.n_heads, -1)).transpose(1, 2) for y in projected)
         inner = layer.inner_attention
         dropout_p = getattr(inner, "dropout", 0.0) if self.training else 0.0
-        if self.sdpa:
-            out = F.scaled_dot_product_attention(q, k, v, None, dropout_p, masked)
-        elif isinstance(inner, ProbAttention):
+        if isinstance(inner, ProbAttention):
             out = published_attention(q, k, v, row_count(q.shape[2], inner.factor), masked)
         else:
             logits = q @ k.mT

@@ -6,12 +6,22 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks import model, model_cases
-from benchmarks.model_cases import OURS, PUBLISHED, ModelCase, build, make_step, step_operations
+from benchmarks import launches, model, model_cases
+from benchmarks.model_cases import (
+    OURS,
+    PUBLISHED,
+    SDPA,
+    UNFUSED,
+    ModelCase,
+    build,
+    make_step,
+    step_operations,
+)
 from benchmarks.published_model import Published
 from benchmarks.report import Key, Report
 from informer_fast import Informer, InformerStack
-from informer_fast.kernels.layers import convolution, products, self_attention
+from informer_fast.kernels.layers import convolution, cpu
+from informer_fast.kernels.layers.cpu import products
 from tests.kernels.cpu.targets import needs_module
 from tests.model.small import small_inputs, small_model
 
@@ -19,17 +29,11 @@ SMALL = ModelCase("cpu", 2, 256, 64, 64, d_model=32)
 
 
 @pytest.mark.parametrize(
-    ("kind", "attn", "sdpa"),
-    [
-        (Informer, "prob", False),
-        (InformerStack, "prob", False),
-        (Informer, "full", False),
-        (Informer, "full", True),
-    ],
+    ("kind", "attn"), [(Informer, "prob"), (InformerStack, "prob"), (Informer, "full")]
 )
-def test_the_peer_gives_our_forecast_and_gradients(kind, attn, sdpa):
+def test_the_peer_gives_our_forecast_and_gradients(kind, attn):
     ours, results = small_model(kind, attn=attn, sampling="published").double(), []
-    for each in (ours, Published(ours, sdpa)):
+    for each in (ours, Published(ours)):
         torch.manual_seed(1)
         out = each(*(x.double() for x in small_inputs()))
         results.append([out, *torch.autograd.grad(out.square().sum(), list(each.parameters()))])
@@ -37,7 +41,7 @@ def test_the_peer_gives_our_forecast_and_gradients(kind, attn, sdpa):
 
 
 @pytest.mark.parametrize("case", model_cases.variant_cases(SMALL), ids=lambda case: case.variant)
-@pytest.mark.parametrize("name", [OURS, PUBLISHED])
+@pytest.mark.parametrize("name", [OURS, PUBLISHED, SDPA])
 def test_a_training_step_moves_the_weights_and_inference_does_not(name, case):
     case = replace(case, length=16, label_len=4, out_len=4)
     network = build(name, case)
@@ -53,7 +57,7 @@ def test_a_training_step_moves_the_weights_and_inference_does_not(name, case):
 def test_the_count_of_operations_is_what_a_step_multiplies(monkeypatch):
     monkeypatch.setattr(products, "blas_is_untuned", lambda: False)
     monkeypatch.setattr(products, "onednn_is_wider", lambda: False)
-    monkeypatch.setattr(self_attention, "FEWEST_SKIPPED_MULTIPLIES", 1)
+    monkeypatch.setattr(cpu.Kernels, "fewest_skipped_multiplies", 1)
     monkeypatch.setattr(convolution, "FEWEST_ROWS", 1)
     with torch.profiler.profile(record_shapes=True) as profile:
         make_step(build(OURS, SMALL), SMALL, training=True)()
@@ -75,7 +79,8 @@ def test_scores_take_the_faster_form_of_the_peer(tmp_path):
         ("time", case, True, OURS): 1.0,
         ("time", case, True, PUBLISHED): 3.5,
         ("time", case, True, PUBLISHED, "neuralforecast"): 2.9,
-        ("time", case, True, "sdpa"): 2.1,
+        ("time", case, True, "sdpa"): 2.6,
+        ("time", case, True, "sdpa, compiled"): 2.1,
         ("time", replace(case, batch=1), False, OURS): 0.1,
         ("time", replace(case, batch=1), False, PUBLISHED): 0.3,
         ("peak", case, True, OURS): 100,
@@ -92,3 +97,80 @@ def test_scores_take_the_faster_form_of_the_peer(tmp_path):
         "2.10x (>=2 met)",
         "-",
     ]
+
+
+def test_gpu_scores_take_the_hardest_peer_in_its_fastest_mode(tmp_path):
+    report, case = Report(tmp_path / "report.json", {}), replace(SMALL, length=720)
+    figures = {
+        ("time", OURS): 2.0,
+        ("graph", OURS): 1.0,
+        ("time", PUBLISHED): 6.0,
+        ("time", "sdpa"): 3.0,
+        ("time", "sdpa, compiled"): 2.0,
+        ("graph", "sdpa, compiled"): 1.2,
+        ("graph", "fused=False, compiled"): 1.1,
+        ("peak", OURS): 100,
+        ("peak", PUBLISHED): 450,
+    }
+    for (metric, name), value in figures.items():
+        report.add(Key(metric, case, True, name), value)
+    assert list(model.gpu_scores(report, case).values()) == [
+        "3.00x (>=4 MISSED)",
+        "6.00x (>=4 met)",
+        "1.20x (>=1.3 MISSED)",
+        "1.10x",
+        "4.50x (>=4 met)",
+    ]
+
+
+def test_the_sdpa_peer_uses_nothing_of_ours():
+    with torch.profiler.profile() as profile:
+        make_step(build(SDPA, SMALL), SMALL, training=True)()
+    names = {event.name for event in profile.events()}
+    assert "aten::_scaled_dot_product_flash_attention_for_cpu" in names
+    assert not {"ProbSparseAttentionFunction", "_Linear", "_AddNorm"} & names
+
+
+def gpu_case(length):
+    pytest.importorskip("triton")
+    return replace(model_cases.standard_cases("cuda", (length,))[0], device="cpu")
+
+
+@pytest.mark.parametrize("length", model_cases.GPU_LENGTHS)
+def test_a_step_on_a_gpu_keeps_to_its_launches_and_bytes_and_reads_nothing(length):
+    case = gpu_case(length)
+    counted = launches.count(build(OURS, case), case)
+    kernels, moved = launches.totals(counted)
+    assert kernels <= 200
+    assert moved <= {96: 0.6e9, 720: 5.5e9, 2048: 8e9}[length]
+    assert "_local_scalar_dense" not in {launch.name for launch in counted}
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "enc_embedding.dropout",
+        "encoder.attn_layers.0.attention.query_projection",
+        "encoder.attn_layers.1.norm2",
+        "encoder.conv_layers.0.norm",
+        "decoder.layers.0.feed_forward.activation",
+    ],
+)
+def test_the_counts_rise_when_a_layer_is_unfused(part):
+    case = replace(gpu_case(96), batch=2, d_model=64)
+    network = build(OURS, case)
+    fused = launches.totals(launches.count(network, case))
+    network.get_submodule(part).register_forward_hook(lambda *_: None)
+    hooked = launches.totals(launches.count(network, case))
+    plain = launches.totals(launches.count(build(UNFUSED, case), case))
+    assert all(a < b < c for a, b, c in zip(fused, hooked, plain, strict=True))
+
+
+def test_the_count_of_a_known_step():
+    case = replace(gpu_case(96), batch=2, d_model=64)
+    by_name = {x.name: x for x in reversed(launches.count(build(OURS, case), case))}
+    rows = 2 * 96
+    # In and out in bfloat16, and a float32 bias.
+    assert by_name["activate"].moved == rows * 256 * 4 + 256 * 4
+    # x, the branch, both results and the normalised rows; the deviations; three vectors.
+    assert by_name["add_norm"].moved == rows * 64 * 14 + rows * 4 + 3 * 64 * 4
