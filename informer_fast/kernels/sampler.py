@@ -7,6 +7,8 @@ it. Stored models' forecasts depend on these numbers, so they never change.
     keep a weight = absorb(seed_state(seed, DROPOUT_STREAM), b * H + h, query, key) >= p * 2**32
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,6 +23,8 @@ WORD_STEP = 0x61C88647
 FIRST_MULTIPLIER = 0x21F0AAAD
 SECOND_MULTIPLIER = 0x735A2D97
 _LOW_32 = 0xFFFFFFFF
+# By stream and not by thread, since a checkpoint is recomputed on a thread of autograd's.
+_graph_seeded_streams: list[torch.cuda.Stream] = []
 
 
 def absorb(state: Any, *words: Any) -> Any:
@@ -79,7 +83,19 @@ def draw_eager_seed(device: torch.device) -> Seed:
     """The same outside tracing, where a GPU's generator can be advanced without a launch."""
     if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
         return draw_seed(device)
+    if _graph_seeded_streams and torch.cuda.current_stream(device) in _graph_seeded_streams:
+        return draw_seed(device)
     generator = torch.cuda.default_generators[device.index]
     offset = generator.get_offset()
     generator.set_offset(offset + 4)  # offsets are multiples of four
     return (generator.initial_seed() * 0x9E3779B97F4A7C15 + offset) % 2**63
+
+
+@contextmanager
+def graph_seeds(stream: torch.cuda.Stream) -> Iterator[None]:
+    """Eager calls on `stream` draw the seeds that a CUDA graph's replay would."""
+    _graph_seeded_streams.append(stream)
+    try:
+        yield
+    finally:
+        _graph_seeded_streams.remove(stream)
