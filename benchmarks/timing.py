@@ -10,11 +10,12 @@ From a tuning script:
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from itertools import cycle, islice
 
 import torch
+
+from informer_fast.graphs import recording
 
 Steps = Sequence[Callable[[], object]]
 Sampler = Callable[[], float]
@@ -101,20 +102,13 @@ def _side_stream() -> torch.cuda.Stream:
 
 
 def _capture(steps: Steps) -> torch.cuda.CUDAGraph:
-    graph, stream = torch.cuda.CUDAGraph(), _side_stream()
+    stream = _side_stream()
     torch.cuda.synchronize()
-    # This also restores the current stream when a failed capture does not.
     with torch.cuda.stream(stream):
         _burst(cycle(steps), 3)
-        try:
-            with torch.cuda.graph(graph, stream=stream):
-                # Held until the capture ends, so that each step writes memory of its own.
-                results = [step() for step in steps]
-        except Exception:
-            # A broken capture leaves the generator refusing eager draws until another one ends.
-            with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
-                torch.rand(1, device="cuda")
-            raise
+    with recording(stream) as graph:
+        # Held until the capture ends, so that each step writes memory of its own.
+        results = [step() for step in steps]
     del results
     torch.cuda.synchronize()
     return graph

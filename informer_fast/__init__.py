@@ -1,5 +1,6 @@
 """Fused kernels for ProbSparse attention, and the Informer model built on them."""
 
+from informer_fast.graphs import capture
 from informer_fast.integrations import swap
 from informer_fast.kernels import ProbSparseAttentionFunction, probsparse_attention, sample_keys
 from informer_fast.model import Informer, InformerStack, ProbAttention
@@ -9,6 +10,7 @@ __all__ = [
     "InformerStack",
     "ProbAttention",
     "ProbSparseAttentionFunction",
+    "capture",
     "probsparse_attention",
     "sample_keys",
     "swap",

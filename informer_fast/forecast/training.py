@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from informer_fast.forecast.errors import DivergenceError, UserError
-from informer_fast.forecast.graphs import CapturedStep, fused_adam, set_rate
 from informer_fast.forecast.losses import Loss, validate
 from informer_fast.forecast.network import Network
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.team import Team
 from informer_fast.forecast.windows import Windows, thinned
+from informer_fast.graphs import capture
 
 _TYPE2_RATE_AFTER_EPOCH = {2: 5e-5, 4: 1e-5, 6: 5e-6, 8: 1e-6, 10: 5e-7, 15: 1e-7, 20: 5e-8}
 _WARM_UP_STEPS = 20
@@ -92,14 +92,14 @@ class Trainer:
         self.progress = Progress()
         self._best_weights: dict[str, Tensor] = {}
         self._parameters = [p for p in network.parameters() if p.requires_grad]
-        self._optimizer = fused_adam(self._parameters, settings.learning_rate)
+        self._optimizer = _fused_adam(self._parameters, settings.learning_rate)
         self._loss = Loss(windows)
         self._module: nn.Module = network
         if team.size > 1:
             self._module = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
         # The published sampling draws on the host, which a graph would do only once.
-        can_capture = train.is_cuda and team.size == 1 and settings.sampling != "published"
-        self.step = CapturedStep(self._eager_step) if can_capture else self._eager_step
+        can_capture = team.size == 1 and settings.sampling != "published"
+        self.step = capture(self._eager_step) if can_capture else self._eager_step
         self._saved_at = time.monotonic()
 
     def fit(self, counts_start: bool) -> Progress:
@@ -136,7 +136,7 @@ class Trainer:
                 reseed(settings.seed, number, first, self.team.rank)
                 total = self.windows.values.new_zeros(())
                 for step, batch in enumerate(batches[first : first + _ROUND_STEPS], first):
-                    set_rate(self._optimizer, learning_rate(settings, number, step, self.steps))
+                    _set_rate(self._optimizer, learning_rate(settings, number, step, self.steps))
                     total += self.step(self.team.share(batch))
                     bar.update()
                 progress.step = step + 1
@@ -207,6 +207,22 @@ class Trainer:
         moments = {int(group.removeprefix("adam")): one for group, one in groups.items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         self._tell(f"Resuming at step {self.progress.step} of epoch {self.progress.next_epoch}")
+
+
+def _fused_adam(parameters: list[nn.Parameter], rate: float) -> torch.optim.Adam:
+    """On a GPU the rate is a tensor, since a graph would freeze a number."""
+    if not parameters[0].is_cuda:
+        return torch.optim.Adam(parameters, rate, fused=True)
+    on_device = torch.tensor(rate, device=parameters[0].device)
+    return torch.optim.Adam(parameters, on_device, fused=True, capturable=True)
+
+
+def _set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(rate)
+        else:
+            group["lr"] = rate
 
 
 def _whole_batch(batch_size: int, n_windows: int, processes: int) -> int:

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from torch.testing import assert_close
 
 from informer_fast.forecast import Run, training
-from informer_fast.forecast.graphs import CapturedStep, fused_adam, set_rate
 from informer_fast.forecast.hybrid import build_network
 from informer_fast.forecast.team import Team
+from informer_fast.graphs import CapturedStep
 from tests.forecast.small import small_frame, tiny_run, windows_for
+from tests.forecast.test_resume import interrupted
 from tests.model.small import needs_cuda
 
 pytestmark = [needs_cuda, pytest.mark.usefixtures("workspace")]
@@ -20,42 +20,39 @@ def trainer_for(**options):
     return training.Trainer(network, windows, train, validation, Team())
 
 
-def test_cuda_graph_takes_each_batch_and_rate_as_eager_steps_do():
-    def weights_after(wrap):
-        torch.manual_seed(0)
-        model = torch.nn.Linear(4, 1).cuda()
-        optimizer = fused_adam(model.parameters(), 0.1)
-
-        def step(x):
-            optimizer.zero_grad()
-            loss = (model(x) - 1).square().mean()
-            loss.backward()
-            optimizer.step()
-            return loss.detach()
-
-        wrapped = wrap(step)
-        for number, batch in enumerate(torch.randn(8, 16, 4).cuda(), start=1):
-            set_rate(optimizer, 0.1 / number)
-            wrapped(batch)
-        return model.weight.detach()
-
-    assert_close(weights_after(CapturedStep), weights_after(lambda step: step))
+@pytest.mark.parametrize("model", ["hybrid", "informer"])
+def test_cuda_resumed_run_equals_an_unbroken_one(model):
+    options = {"model": model, "device": "cuda", "train_epochs": 3, "batch_size": 16}
+    options |= {"factor": 1, "dropout": 0.3}
+    interrupted(**options)
+    resumed, unbroken = tiny_run(out="run", resume=True, **options), tiny_run(**options)
+    found, expected = (
+        [epoch["train_loss"] for epoch in run.metrics["epochs"][-3:]] for run in (resumed, unbroken)
+    )
+    # Not to the bit, since torch sums some gradients with atomics.
+    assert found == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("options", [{"model": "informer"}, {"quantiles": [0.1], "inverse": True}])
 def test_cuda_step_is_captured_and_never_waits_for_the_device(options):
     trainer = trainer_for(use_amp=True, clip_grad=1, **options)
-    assert isinstance(trainer.step, CapturedStep)
     batches = trainer.train[:160].split(16)
     for batch in batches[:5]:
         trainer.step(batch)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = torch.stack([trainer.step(batch).clone() for batch in batches[5:]])
+        losses = torch.stack([trainer.step(batch) for batch in batches[5:]])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert losses.isfinite().all()
     assert len(losses.unique()) == 5
+    assert trainer.step.replays == 7
+
+
+def test_cuda_schedule_and_validation_leave_the_graph_in_use():
+    trainer = trainer_for(lradj="cosine", train_epochs=2, batch_size=16)
+    trainer.fit(counts_start=True)
+    assert (trainer.step.eager_calls, trainer.step.replays) == (3, 2 * trainer.steps - 3)
 
 
 def test_cuda_published_sampling_trains_without_a_graph():
