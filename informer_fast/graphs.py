@@ -212,15 +212,12 @@ class _Snapshot:
             for tensor, then in self._tensors
             if (now := _place(tensor())) != then
         ]
-        return (
-            attributes
-            + tensors
-            + [
-                ("an optimiser's settings", now)
-                for optimizer, then in self._optimizers
-                if (now := _settings(optimizer())) != then
-            ]
-        )
+        settings = [
+            ("an optimiser's settings", now)
+            for optimizer, then in self._optimizers
+            if (now := _settings(optimizer())) != then
+        ]
+        return attributes + tensors + settings
 
     def parameters(self) -> list[Tensor]:
         return [x for ref, _ in self._tensors if (x := ref()) is not None and x.is_leaf]
