@@ -4,11 +4,19 @@ docs/accuracy.md has the method and the results.
 """
 
 import argparse
+import json
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+
+import torch
 
 from benchmarks.report import Row, markdown
 from informer_fast.demo import office_load
@@ -26,6 +34,15 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 ETT_96: dict[str, Any] = {"dataset": "ETTh1", "pred_len": 96}
 SMALL_PUBLISHED = {"model": "informer", "d_model": 64, "d_ff": 128, "train_epochs": 3}
+# The authors' scripts/ETTh1.sh without its `--itr 5`, and for each horizon the paper's test MSE.
+PUBLISHED_FLAGS = "--model informer --data ETTh1 --features M --e_layers 2 --d_layers 1 --attn prob"
+PUBLISHED_RUNS = {
+    24: ("--seq_len 48 --label_len 48 --factor 3", 0.577),
+    48: ("--seq_len 96 --label_len 48", 0.685),
+    168: ("--seq_len 168 --label_len 168", 0.931),
+    336: ("--seq_len 168 --label_len 168", 1.128),
+    720: ("--seq_len 336 --label_len 336", 1.215),
+}
 
 
 class Trial(NamedTuple):
@@ -77,11 +94,54 @@ def measure(trial: Trial) -> Row:
     }
 
 
+def published(file: Path, more_flags: list[str]) -> list[Row]:
+    """Runs the five command lines side by side, as far as there are threads for them."""
+    processes = min(len(PUBLISHED_RUNS), torch.get_num_threads())
+    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads() // processes)}
+
+    def run(horizon: int) -> Row:
+        flags, paper_mse = PUBLISHED_RUNS[horizon]
+        with TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "informer_fast_launcher", "train", str(file)]
+            command += f"{PUBLISHED_FLAGS} --pred_len {horizon} {flags}".split()
+            command += [*more_flags, "--out", str(Path(folder) / "run")]
+            start = time.perf_counter()
+            subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
+            seconds = time.perf_counter() - start
+            seeds = [json.loads(x.read_bytes())["test"] for x in Path(folder).rglob("metrics.json")]
+        row = {
+            "Horizon": str(horizon),
+            "Paper's MSE": str(paper_mse),
+            "MSE": f"{mean(x['model']['mse_scaled'] for x in seeds):.3f}",
+            "MAE": f"{mean(x['model']['mae_scaled'] for x in seeds):.3f}",
+            "Linear MSE": f"{mean(x['linear']['mse_scaled'] for x in seeds):.3f}",
+            "Seconds": f"{seconds:.0f}",
+        }
+        # At once, since a time limit may end the longer runs.
+        print(f"Horizon {horizon}: MSE {row['MSE']}, the paper's {paper_mse}", flush=True)
+        return row
+
+    with ThreadPoolExecutor(processes) as pool:
+        return list(pool.map(run, PUBLISHED_RUNS))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("file", type=Path, help="ETTh1.csv")
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    choice.add_argument(
+        "--published",
+        nargs=argparse.REMAINDER,
+        help="run the paper's five command lines instead, each with any flags that follow",
+    )
     args = parser.parse_args()
+    if not args.file.is_file():
+        parser.error(f"there is no file {args.file}")
+    if args.published is not None:
+        table = markdown(published(args.file, args.published))
+        print("\n## The published command lines", *args.published, f"\n\n{table}")
+        return
     for name in args.tables:
         rows = [measure(trial) for trial in TABLES[name](args.file)]
         filled = [key for key in rows[0] if any(row[key] for row in rows)]

@@ -21,6 +21,7 @@ Step = Callable[[], tuple[Tensor, ...]]
 KERNEL_BACKENDS = {"cpu": ("cpu",), "cuda": ("triton", "cuda")}
 PUBLISHED, PLAIN, COMPILED, FULL, SDPA = "published", "plain", "compiled", "full", "sdpa"
 PEERS = (PUBLISHED, PLAIN, COMPILED, FULL, SDPA)
+_PLAIN_FORMS = {"autograd": peers.plain_autograd, "by hand": peers.plain_by_hand}
 _SDPA_BACKENDS = {
     "flash": SDPBackend.FLASH_ATTENTION,
     "cudnn": SDPBackend.CUDNN_ATTENTION,
@@ -138,12 +139,27 @@ def sdpa(device: str) -> list[Contender]:
     ]
 
 
+def plain() -> list[Contender]:
+    return [Contender(PLAIN, partial(_with_sample, x), form) for form, x in _PLAIN_FORMS.items()]
+
+
+def plain_compiled() -> list[Contender]:
+    """Each shape compiles once in a process, and a run has more shapes than Dynamo allows."""
+
+    def many_shapes() -> AbstractContextManager[Any]:
+        return torch._dynamo.config.patch(recompile_limit=64)
+
+    return [
+        Contender(COMPILED, partial(_compiled, x), form, many_shapes)
+        for form, x in _PLAIN_FORMS.items()
+    ]
+
+
 def all_peers(device: str, compiled: bool) -> list[Contender]:
     return [
         published(),
-        Contender(PLAIN, partial(_with_sample, peers.plain_autograd), "autograd"),
-        Contender(PLAIN, partial(_with_sample, peers.PlainByHand.apply), "by hand"),
-        *([Contender(COMPILED, _compiled)] if compiled else []),
+        *plain(),
+        *(plain_compiled() if compiled else []),
         Contender(FULL, lambda _: peers.full_attention),
         *sdpa(device),
     ]
@@ -162,10 +178,5 @@ def _with_sample(attend: Callable[..., Tensor], case: Case) -> Attend:
     return lambda q, k, v: attend(q, k, v, draw())
 
 
-def _compiled(case: Case) -> Attend:
-    torch.compiler.reset()  # or the shapes of one run would pass Dynamo's recompile limit
-
-    def attend(q: Tensor, k: Tensor, v: Tensor, sample: Tensor) -> Tensor:
-        return peers.PlainByHand.apply(q, k, v, sample)
-
+def _compiled(attend: Callable[..., Tensor], case: Case) -> Attend:
     return _with_sample(torch.compile(attend, fullgraph=True, dynamic=False), case)

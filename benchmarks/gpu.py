@@ -2,6 +2,7 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from unittest.mock import patch
@@ -11,9 +12,10 @@ import torch
 from benchmarks import contenders, limits, timing
 from benchmarks.cases import Case, make_inputs
 from benchmarks.contenders import PUBLISHED, SDPA, per_query_name
+from benchmarks.isolation import in_fresh_process
 from benchmarks.measure import on, race
 from benchmarks.report import Key, Report, Row, judged, number
-from benchmarks.suites import Settings, record_limits, start_report
+from benchmarks.suites import Settings, best_plain, record_limits, start_report
 
 SHAPES = ((32, 96), (32, 512), (32, 2048), (4, 2048))
 
@@ -34,6 +36,9 @@ def run(settings: Settings, backend: str) -> None:
     report, shapes = start_report(settings, f"gpu-{backend}"), gpu_cases(settings.device)
     record_limits(report, shapes[0])
     shared, sdpa = contenders.shared(backend), contenders.sdpa(settings.device)
+    plain = contenders.plain() + ([] if settings.quick else contenders.plain_compiled())
+    if not settings.quick and backend == settings.backends[0]:
+        _compile_side_by_side(report, shapes)
     # An empty cache, so that first calls pay for their compilation as a new user's do.
     with TemporaryDirectory() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=cache):
         for case in shapes:
@@ -42,11 +47,11 @@ def run(settings: Settings, backend: str) -> None:
     if not report.figures:
         return
     for case in shapes:
-        race(report, on(case, [shared, *sdpa, contenders.published()]), timing.eager, True)
+        race(report, on(case, [shared, *sdpa, *plain, contenders.published()]), timing.eager, True)
         race(report, on(case, [shared, *sdpa]), timing.host_time, True)
     # Riskier runs come later: a failed capture or a faulting kernel can spoil the CUDA context.
     for case in shapes:
-        race(report, on(case, [*sdpa, shared]), timing.graph_replay, True)
+        race(report, on(case, [*sdpa, shared, *plain]), timing.graph_replay, True)
     for case in shapes:
         race(report, on(case, [contenders.per_query(backend)]), timing.graph_replay, True)
     report.table("Microseconds, forward + backward", _times(report, shapes))
@@ -72,6 +77,12 @@ def _scores(report: Report, case: Case, backend: str) -> dict[Goal, float]:
         Goal("speed-up over published, eager", "x", (5, 15, 20, 10)): (
             best("eager", PUBLISHED) / eager
         ),
+        Goal("speed-up over best plain, eager", "x", (None,) * 4): (
+            best_plain(report, "eager", case, True) / eager
+        ),
+        Goal("speed-up over best plain, device time", "x", (None,) * 4): (
+            best_plain(report, "graph_replay", case, True) / device
+        ),
         Goal("speed-up over sdpa, eager", "x", (eager_target, None, None, None)): (
             best("eager", SDPA) / eager
         ),
@@ -89,6 +100,23 @@ def _scores(report: Report, case: Case, backend: str) -> dict[Goal, float]:
         ),
         Goal("first call, shapes in this order", " s", (5,) * 4, at_most=True): best("first_call"),
     }
+
+
+def _compile_side_by_side(report: Report, shapes: list[Case]) -> None:
+    """Fills Inductor's cache on disk, from which every backend's process then loads the peers.
+
+    Its tuner keeps each kernel's fastest run, which other processes on the GPU do not slow.
+    """
+    forms = range(len(contenders.plain_compiled()))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        jobs = [pool.submit(in_fresh_process, _compile, i, x) for x in shapes for i in forms]
+    for job in jobs:
+        with report.attempt("compiling ahead"):
+            job.result()
+
+
+def _compile(form: int, case: Case) -> None:
+    _first_call(contenders.plain_compiled()[form], case)
 
 
 def _first_call(contender: contenders.Contender, case: Case) -> float:

@@ -55,6 +55,10 @@ def plain_autograd(q: Tensor, k: Tensor, v: Tensor, sample: Tensor) -> Tensor:
     return mean.expand_as(v).scatter_add(2, rows, exact - mean)
 
 
+def plain_by_hand(q: Tensor, k: Tensor, v: Tensor, sample: Tensor) -> Tensor:
+    return PlainByHand.apply(q, k, v, sample)
+
+
 class PlainByHand(torch.autograd.Function):
     """One sample for all queries, with a backward pass that makes as few passes as torch allows."""
 

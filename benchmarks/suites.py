@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -67,15 +68,18 @@ def latency(settings: Settings) -> Report:
     return report
 
 
-def speedups(report: Report, case: Case, backward: bool, backend: str) -> Row:
-    def seconds(*names: str) -> float:
-        times = (report.best("eager", case, backward, name) for name in names)
-        return min((time for time in times if not math.isnan(time)), default=math.nan)
+def best_plain(report: Report, metric: str, case: Case, backward: bool) -> float:
+    """The least time of any plain form, compiled or not."""
+    times = (report.best(metric, case, backward, name) for name in (PLAIN, COMPILED))
+    return min((time for time in times if not math.isnan(time)), default=math.nan)
 
+
+def speedups(report: Report, case: Case, backward: bool, backend: str) -> Row:
+    seconds = partial(report.best, "eager", case, backward)
     shared, per_query = seconds(backend), seconds(per_query_name(backend))
     return _shape(case) | {
         "over published": number(seconds(PUBLISHED) / shared, "x"),
-        "over best plain": number(seconds(PLAIN, COMPILED) / shared, "x"),
+        "over best plain": number(best_plain(report, "eager", case, backward) / shared, "x"),
         "over sdpa": number(seconds(SDPA) / shared, "x"),
         "per-query over published": number(seconds(PUBLISHED) / per_query, "x"),
         "per-query over sdpa": number(seconds(SDPA) / per_query, "x"),

@@ -3,18 +3,34 @@
 import json
 import mmap
 import platform
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks import cases, contenders, gpu, limits, measure, memory, peers, suites
+from benchmarks import (
+    accuracy,
+    cases,
+    contenders,
+    gpu,
+    limits,
+    measure,
+    memory,
+    peers,
+    suites,
+    timing,
+)
 from benchmarks.cases import Case
 from benchmarks.contenders import Contender
 from benchmarks.report import Key, Report, markdown, number
 from informer_fast import probsparse_attention
+from informer_fast.cli.parser import build_parser
+from informer_fast.forecast.run_folder import repeat_folder
 
 SMALL = Case("cpu", torch.float64, batch=3, length=50, heads=2, head_size=8)
 MIB = 2**20
@@ -150,7 +166,11 @@ def test_gpu_scorecard_judges_each_figure_by_its_target(report, known_limits):
         ("eager", "cuda", ""): 200,
         ("eager", "published", ""): 2000,
         ("eager", "sdpa", "flash"): 300,
+        ("eager", "plain", "by hand"): 900,
         ("graph_replay", "cuda", ""): 100,
+        ("graph_replay", "plain", "autograd"): 700,
+        ("graph_replay", "compiled", "autograd"): 450,
+        ("graph_replay", "compiled", "by hand"): 600,
         ("graph_replay", "cuda per-query", ""): 350,
         ("graph_replay", "sdpa", "flash"): 400,
         ("graph_replay", "sdpa", "cudnn"): 250,
@@ -162,6 +182,8 @@ def test_gpu_scorecard_judges_each_figure_by_its_target(report, known_limits):
     rows = gpu.scorecard(report, shapes, "cuda")
     assert [row["32, 512"] for row in rows] == [
         "10.0x (>=15 MISSED)",
+        "4.50x",
+        "4.50x",
         "1.50x",
         "2.50x (>=2 met)",
         "1.79x (<=2 met)",
@@ -170,6 +192,64 @@ def test_gpu_scorecard_judges_each_figure_by_its_target(report, known_limits):
         "6.00 s (<=5 MISSED)",
     ]
     assert {row["32, 96"] for row in rows} == {"-"}
+
+
+def test_gpu_suite_races_every_plain_form_and_compiles_each_once(
+    tmp_path, known_limits, monkeypatch
+):
+    compiled, compiled_ahead = [], []
+
+    def backend(graph, inputs):
+        compiled.append(graph)
+        return graph
+
+    def timer(name):
+        def run_once(steps):
+            assert all(x.isfinite().all() for x in steps[0]())
+            return lambda: 1e-4
+
+        run_once.__name__ = name
+        return run_once
+
+    def in_this_process(function, *args):
+        compiled_ahead.append(function(*args))
+
+    for name in ("eager", "host_time", "graph_replay"):
+        monkeypatch.setattr(timing, name, timer(name))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(gpu, "in_fresh_process", in_this_process)
+    monkeypatch.setattr(gpu, "SHAPES", ((2, 24), (1, 32)))
+    monkeypatch.setattr(peers, "has_neuralforecast", lambda: False)
+    gpu.run(suites.Settings("cpu", ("reference",), tmp_path), "reference")
+
+    saved = json.loads((tmp_path / "gpu-reference.json").read_text())
+    assert saved["failures"] == []
+    found = Counter((x["metric"], x["name"], x["form"]) for x in saved["figures"])
+    wanted = product(("eager", "graph_replay"), ("plain", "compiled"), ("autograd", "by hand"))
+    assert [found[key] for key in wanted] == [2] * 8
+    assert len(compiled) == len(compiled_ahead) == 4
+
+
+def test_published_command_lines_parse_and_their_scores_are_averaged(monkeypatch):
+    def train(command, **_):
+        args = build_parser().parse_args(command[3:])
+        assert (args.file, args.model, args.features) == (Path("ETTh1.csv"), "informer", "M")
+        for seed in range(args.itr):
+            score = args.pred_len + args.seq_len / 1000 + seed
+            scores = {name: {"mse_scaled": score, "mae_scaled": 1} for name in ("model", "linear")}
+            (folder := repeat_folder(args.out, seed)).mkdir()
+            (folder / "metrics.json").write_text(json.dumps({"test": scores}))
+
+    monkeypatch.setattr(accuracy.subprocess, "run", train)
+    rows = accuracy.published(Path("ETTh1.csv"), ["--itr", "3"])
+    assert [(row["Horizon"], row["MSE"], row["Paper's MSE"]) for row in rows] == [
+        ("24", "25.048", "0.577"),
+        ("48", "49.096", "0.685"),
+        ("168", "169.168", "0.931"),
+        ("336", "337.168", "1.128"),
+        ("720", "721.336", "1.215"),
+    ]
 
 
 def test_tables_are_markdown():
