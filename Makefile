@@ -27,6 +27,6 @@ lint:
 bench:
 	$(BIN)/python -m benchmarks
 
-# Offline, with the packages that $(PYTHON) already has.
+# Offline, with the packages that $(PYTHON) already has. ETTH1=ETTh1.csv adds the published runs.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check --out $(RESULTS)
+	$(PYTHON) -m benchmarks.gpu_check --out $(RESULTS) $(if $(ETTH1),--etth1 "$(ETTH1)")

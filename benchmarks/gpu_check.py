@@ -1,101 +1,135 @@
-"""`make gpu-check`: build, test, sanitize and time the GPU backends on this machine's card.
+"""`make gpu-check`: build, test, sanitize and time the GPU's kernels on this machine's card.
 
-Needs no network. Each stage's output goes to gpu-check.md as it is printed, and a stage that
-fails does not stop those after it.
+Needs no network. The stages of a round run side by side, and one that takes timings runs alone.
+Each stage's output goes to gpu-check.md as it ends, and one that fails does not stop the others.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import torch
 
+Command = tuple[str, ...]
+
 ROOT = Path(__file__).parents[1]
-PYTEST = (
-    sys.executable,
-    "-m",
-    "pytest",
-    "-q",
-    "--tb=short",
-    "--maxfail=20",
-    "-p",
-    "no:cacheprovider",
-)
-STAGE_SECONDS = 300  # a hung kernel must not take the later stages with it
-SANITIZED_CASES = (
+PYTHON = (sys.executable, "-u")
+PYTEST = (*PYTHON, "-m", "pytest", "-q", "--tb=short", "--maxfail=20", "-p", "no:cacheprovider")
+# A hung kernel must not take the later rounds with it.
+STAGE_SECONDS, TOTAL_SECONDS = 180, 470
+OPERATOR_CASES = (
     "test_named_case and not long and (cuda-whole or cuda-cluster or cuda-split) "
     "and (bfloat16 or usual or per_query or head_128)"
 )
+LAYER_CASES = "sound and triton-float32-bfloat16"
+# Parts of the names of the kernels in informer_fast/kernels/layers/triton.
+LAYER_KERNELS = (
+    "add_dropout",
+    "activate",
+    "add_norm",
+    "batch_norm_backward",
+    "elu_pool",
+    "_taps",
+    "spread",
+)
 
 
-def stages(out: Path) -> dict[str, tuple[str, ...]]:
+def _tests(*paths: str) -> Command:
     # Each worker holds a CUDA context, and most of their time goes to compiling Triton kernels.
-    workers = ("-n", "auto", "--maxprocesses", "16", "--dist", "worksteal")
-    gpu_tests = (
-        "tests",
-        "-k",
-        "not cpu and not test_compile.py and not test_install",
-        # These run on the CPU alone, but for the trainer's, which have a stage of their own.
-        *(
-            f"--ignore=tests/{x}"
-            for x in ("forecast", "integrations", "citizenship", "test_cli.py")
-        ),
-    )
-    sanitized = (*PYTEST, "tests/kernels/test_parity.py", "-k", SANITIZED_CASES)
+    workers = "-n", "auto", "--maxprocesses", "8", "--dist", "worksteal"
+    on_gpu = "-k", "not cpu and not test_compile.py"
+    return "env", "OMP_NUM_THREADS=1", *PYTEST, *workers, *on_gpu, *paths
 
-    def sanitize(tool: str) -> tuple[str, ...]:
-        # Without torch's caching allocator, memcheck sees the true bounds of each tensor.
-        uncached = ("env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1")
-        options = (f"--tool={tool}", "--error-exitcode=1", "--kernel-name=kns=informer")
-        return (*uncached, "compute-sanitizer", *options, *sanitized)
 
-    return {
-        "build": (sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"),
-        # The build succeeds without the module, and leaves a note instead.
-        "load": (sys.executable, "-c", "import informer_fast.kernels.native as n; n.load('_cuda')"),
-        "tests": ("env", "OMP_NUM_THREADS=1", *PYTEST, *workers, *gpu_tests),
-        "trainer": (*PYTEST, "tests/forecast/test_cuda.py"),
-        "doctor": (sys.executable, "-m", "informer_fast.cli", "doctor"),
-        "memcheck": sanitize("memcheck"),
-        "racecheck": sanitize("racecheck"),
-        "benchmarks": (sys.executable, "-m", "benchmarks", "gpu", "variants", "--out", str(out)),
-        # Without the compiled peer, whose four compilations would outlast the stage.
-        "model": (sys.executable, "-m", "benchmarks", "model", "--quick", "--out", str(out)),
+def _sanitized(tool: str, kernels: tuple[str, ...], path: str, cases: str) -> Command:
+    # Without torch's caching allocator, memcheck sees the true bounds of each tensor.
+    uncached = "env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "OMP_NUM_THREADS=1"
+    options = f"--tool={tool}", "--error-exitcode=1", *(f"--kernel-name=kns={x}" for x in kernels)
+    return *uncached, "compute-sanitizer", *options, *PYTEST, path, "-k", cases
+
+
+def rounds(out: Path, etth1: Path | None) -> list[dict[str, Command]]:
+    """The model and the trainer come first, since users' time goes there."""
+
+    def benchmark(*suites: str) -> Command:
+        return *PYTHON, "-m", "benchmarks", *suites, "--out", str(out)
+
+    sanitizers = {
+        f"{subject}-{tool}": _sanitized(tool, kernels, path, cases)
+        for subject, kernels, path, cases in (
+            ("layers", LAYER_KERNELS, "tests/kernels/layers/test_triton_check.py", LAYER_CASES),
+            ("operator", ("informer",), "tests/kernels/test_parity.py", OPERATOR_CASES),
+        )
+        for tool in ("memcheck", "racecheck")
     }
+    published = {"published": (*PYTHON, "-m", "benchmarks.accuracy", str(etth1), "--published")}
+    operator_tests = "tests/kernels", "--ignore=tests/kernels/layers", "tests/test_doctor.py"
+    return [
+        {"build": (*PYTHON, "setup.py", "--quiet", "build_ext", "--inplace")},
+        {
+            # The build succeeds without the module, and leaves a note instead.
+            "load": (*PYTHON, "-c", "import informer_fast.kernels.native as n; n.load('_cuda')"),
+            "model-tests": _tests("tests/kernels/layers", "tests/model"),
+            "trainer": (
+                *PYTEST,
+                "-k",
+                "cuda",
+                "tests/forecast/test_cuda.py",
+                "tests/test_capture.py",
+            ),
+            "model-compile": benchmark("model-compile"),
+        },
+        {"model": benchmark("model")},
+        {
+            "operator-tests": _tests(*operator_tests, "tests/test_benchmarks.py"),
+            **sanitizers,
+            **(published if etth1 else {}),
+        },
+        {"doctor": (*PYTHON, "-m", "informer_fast.cli", "doctor")},
+        {"operator": benchmark("gpu", "variants")},
+    ]
 
 
-def run_stage(name: str, command: tuple[str, ...], log: Path) -> bool:
+def run_stage(name: str, command: Command, deadline: float) -> tuple[bool, str]:
+    """Whether it passed, and its part of the log."""
     start = time.monotonic()
-    with log.open("a", encoding="utf-8", buffering=1) as file:
+    if (seconds := min(STAGE_SECONDS, int(deadline - start))) < 1:
+        return False, f"\n# {name}\n\n{name} FAILED: no time was left; run it with --only\n"
+    result = subprocess.run(
+        ("timeout", "--kill-after=5", str(seconds), *command),
+        cwd=ROOT,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    verdict = f"{'FAILED' if result.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
+    return not result.returncode, f"\n# {name}\n\n{result.stdout}\n{name} {verdict}\n"
 
-        def say(text: str) -> None:
-            print(text, end="", flush=True)
-            file.write(text)
 
-        say(f"\n# {name}\n\n")
-        environment = os.environ | {"PYTHONUNBUFFERED": "1"}
-        with subprocess.Popen(
-            ("timeout", str(STAGE_SECONDS), *command),
-            cwd=ROOT,
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as process:
-            for line in process.stdout or ():
-                say(line)
-        verdict = "FAILED" if process.returncode else "passed"
-        say(f"\n{name} {verdict} in {time.monotonic() - start:.0f} s\n")
-    return process.returncode == 0
+def run_rounds(chosen: list[dict[str, Command]], log: Path) -> list[str]:
+    """The stages that failed."""
+    failed, deadline = [], time.monotonic() + TOTAL_SECONDS
+    for stages in filter(None, chosen):
+        with ThreadPoolExecutor(len(stages)) as pool:
+            names = {pool.submit(run_stage, name, x, deadline): name for name, x in stages.items()}
+            for job in as_completed(names):
+                passed, text = job.result()
+                failed += [] if passed else [names[job]]
+                print(text, end="", flush=True)
+                with log.open("a", encoding="utf-8") as file:
+                    file.write(text)
+    return failed
 
 
 def main() -> int:
+    names = [name for stages in rounds(ROOT, ROOT) for name in stages]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--only", nargs="+", choices=stages(ROOT), metavar="STAGE")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="these stages")
+    parser.add_argument("--etth1", type=Path, help="ETTh1.csv, for the published command lines")
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("torch sees no GPU")
@@ -103,11 +137,11 @@ def main() -> int:
     out.mkdir(parents=True, exist_ok=True)
     log = out / "gpu-check.md"
     log.write_text(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n", encoding="utf-8")
-    failed = [
-        name
-        for name, command in stages(out).items()
-        if name in (arguments.only or [name]) and not run_stage(name, command, log)
+    chosen = [
+        {name: command for name, command in stages.items() if name in arguments.only}
+        for stages in rounds(out, arguments.etth1 and arguments.etth1.resolve())
     ]
+    failed = run_rounds(chosen, log)
     print(f"Failed: {', '.join(failed)}" if failed else "Every stage passed", f"({log})")
     return bool(failed)
 

@@ -8,11 +8,14 @@ from torch.utils.benchmark import Timer
 
 from informer_fast.kernels import backends, dispatch, probsparse_attention
 from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.layers import selfcheck
+from informer_fast.kernels.layers.backends import find_kernels
 from informer_fast.kernels.problem import BuildError, UnsupportedError
 from informer_fast.kernels.selfcheck import find_mismatch
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 TIMED_SHAPE = (8, 8, 512, 64)
+LAYER_WIDTH = 512
 _CPU = torch.device("cpu")
 
 
@@ -36,6 +39,12 @@ def run() -> int:
                 sound, finding = _examine(backend, device, dtype)
                 all_sound &= sound
                 print(f"  {str(dtype).removeprefix('torch.'):<9} {finding}", flush=True)
+    for device in gpus:
+        print(f"\nfused layers on {device}, at width {LAYER_WIDTH}")
+        for dtype in DTYPES:
+            sound, finding = _examine_layers(device, dtype)
+            all_sound &= sound
+            print(f"  {str(dtype).removeprefix('torch.'):<9} {finding}", flush=True)
     return 0 if all_sound else 1
 
 
@@ -70,6 +79,16 @@ def _examine(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[bo
         )
     except Exception as error:  # one broken backend must not hide the others
         return False, f"FAILED: {type(error).__name__}: {error}"
+
+
+def _examine_layers(device: torch.device, dtype: torch.dtype) -> tuple[bool, str]:
+    kernels = find_kernels("triton", device, torch.float32, dtype)
+    if kernels is None:
+        return True, "missing: they need the triton backend"
+    for layer in selfcheck.CASES:
+        if mismatch := selfcheck.find_mismatch(kernels, layer, LAYER_WIDTH):
+            return False, f"FAILED: {layer}: {mismatch}"
+    return True, "ok"
 
 
 def _time(backend: str, device: torch.device, dtype: torch.dtype) -> str:

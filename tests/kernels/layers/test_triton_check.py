@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
+from informer_fast import doctor
 from informer_fast.kernels.layers import backends, selfcheck
 from tests.kernels.layers.conftest import TRITON
 
@@ -94,3 +95,14 @@ def test_the_check_waits_for_a_capture_and_is_untouched_by_the_caller_s_modes(
             lambda x: backends.is_trusted(gpu, "embedding", 8) * x * x, x, use_reentrant=False
         )
         assert torch.autograd.grad(out.sum(), x)[0].tolist() == [2, 2]
+
+
+def test_doctor_names_the_layer_that_fails(monkeypatch):
+    kernels = halves()
+    monkeypatch.setattr(doctor, "LAYER_WIDTH", 8)
+    monkeypatch.setattr(doctor, "find_kernels", lambda *_: kernels)
+    assert doctor._examine_layers(kernels.device, kernels.dtype) == (True, "ok")
+    kernels.column_sums = lambda rows: rows[0].float()
+    sound, finding = doctor._examine_layers(kernels.device, kernels.dtype)
+    assert not sound
+    assert finding.startswith("FAILED: attention: result")
