@@ -71,10 +71,15 @@ def _forecast(
     context: Context, model: Any, x_enc: Tensor, marks_enc: Tensor, x_dec: Tensor, marks_dec: Tensor
 ) -> tuple[Tensor, Any]:
     encode = _stack if type(model.encoder) is EncoderStack else _encoder
-    history = _embedding(context, model.enc_embedding, x_enc, marks_enc, Form.BOTH)
+    # No name holds the embedded history, so its full rows are freed once they have been added.
+    memory, maps = encode(
+        context,
+        model.encoder,
+        _embedding(context, model.enc_embedding, x_enc, marks_enc, Form.BOTH),
+        model.output_attention,
+        Form.ROUNDED,
+    )
     future = _embedding(context, model.dec_embedding, x_dec, marks_dec, Form.BOTH)
-    memory, maps = encode(context, model.encoder, history, model.output_attention, Form.ROUNDED)
-    del history
     # The last norm and the projection gain only where they would be cast. As modules they have a
     # second derivative, which methods that work on the last layer alone need.
     casts = torch.is_autocast_enabled(context.kernels.device.type)

@@ -165,8 +165,8 @@ class Informer(Fusable):
         self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
     ) -> tuple[Tensor, Any]:
         history = self.enc_embedding(x_enc, x_mark_enc)
-        future = self.dec_embedding(x_dec, x_mark_dec)
         memory, maps = self.encoder(history, need_maps=self.output_attention)
+        future = self.dec_embedding(x_dec, x_mark_dec)
         decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
         return self.projection(decoded), maps
 

@@ -57,7 +57,7 @@ def test_every_layer_is_fused_unless_the_model_is_not(route):
     own = (
         {"Winograd": 3, "Linear": 6, "Attend": 1}
         if route == ("cpu", "auto")
-        else {"Taps": 1, "Linear": 7}
+        else {"Convolve": 1, "Linear": 6}
     )
     assert fused_functions(model(*inputs)) == shared | own
     model.fused = False

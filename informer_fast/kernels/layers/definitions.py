@@ -118,11 +118,11 @@ def feed_forward(shape: Shape, hidden: int, activation: str, p: float = 0.3) -> 
     return Case(fused, plain, tensors)
 
 
-def convolution(shape: Shape) -> Case:
+def convolution(shape: Shape, width: int = 19) -> Case:
     return Case(
         lambda context, x, *affine: [layers.circular_conv(context, x, affine)],
         lambda *tensors: [_conv(*tensors)],
-        [*normal(shape), *affines((19, shape[2], 3))],
+        [*normal(shape), *affines((width, shape[2], 3))],
     )
 
 

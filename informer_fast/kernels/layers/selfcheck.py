@@ -30,7 +30,7 @@ CASES: dict[str, Callable[[int], list[Case]]] = {
         definitions.feed_forward((*_ROWS, 16), width, x) for x in ("gelu", "relu")
     ],
     "distilling": lambda width: [
-        definitions.convolution((*_ROWS, width)),
+        definitions.convolution((*_ROWS, width), width),
         *(definitions.pool((*_ROWS, width), x) for x in (True, False)),
     ],
 }

@@ -17,7 +17,7 @@ LAYER_OF = {
     "spread": "attention",
     **dict.fromkeys(("add_norm", "add_norm_backward"), "LayerNorm"),
     **dict.fromkeys(("activate", "activate_backward"), "feed-forward"),
-    **dict.fromkeys(("to_taps", "from_taps", "elu_pool", "elu_pool_backward"), "distilling"),
+    **dict.fromkeys(("to_taps", "elu_pool", "elu_pool_backward"), "distilling"),
     "batch_norm_backward": "distilling",
 }
 

@@ -1,6 +1,8 @@
 """From a kernel's name and tensors to a launch. The host bounds short steps, so it does little."""
 
+import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -42,7 +44,6 @@ KERNELS = {
         (pool.elu_pool_backward, 512, 1024),
         (pool.batch_norm_backward, 512, 1024),
         (taps.to_taps, 512, 2048),
-        (taps.from_taps, 512, 2048),
         (spread.spread, 128, 2048),
     )
 }
@@ -86,10 +87,16 @@ def parameter_types(annotated: Any, variant: Variant) -> dict[str, Any]:
     return {name: type_of(role) for name, role in _roles(annotated, variant).items()}
 
 
+@lru_cache(maxsize=1024)
+def _dense_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(shape), tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
+
+
 class Launcher:
     def __init__(self, device: torch.device, full_dtype: torch.dtype, dtype: torch.dtype) -> None:
         self.device, self.full_dtype, self.dtype = device, full_dtype, dtype
         self.card = find_card(device, dtype)
+        self._index = -1 if device.type == "cpu" else device.index
         self._allocate = allocation.allocator(device)
         self._statistics = full_dtype, full_dtype, torch.float32, torch.float32, None
         self._loaded: dict[tuple[str, int], tuple[Any, ...]] = {}
@@ -99,11 +106,7 @@ class Launcher:
         }
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        strides, size = [], 1
-        for extent in shape[::-1]:
-            strides.append(size)
-            size *= extent
-        return self._allocate(tuple(shape), tuple(strides[::-1]), dtype)
+        return self._allocate(*_dense_layout(shape), dtype)
 
     def count_groups(self, rows: int, width: int, sequences: int = 1) -> int:
         """As many as run at once, unless their sums would rival the rows themselves."""
@@ -129,14 +132,14 @@ class Launcher:
         if INTERPRETED:
             runner(*arguments)
         else:
-            gpu.on_current_stream(self.device.index, lambda s: runner(*arguments, stream=s))
+            gpu.on_current_stream(self._index, lambda s: runner(*arguments, stream=s))
 
     def _load(self, name: str, width: int) -> tuple[Any, ...]:
         binary = kernel = KERNELS[name][0]
         variant = choose_variant(name, self.full_dtype, self.dtype, width)
         if not INTERPRETED:
             types = parameter_types(kernel.fn, variant)
-            binary = binaries.load(kernel, variant, self.card.capability, self.device.index, types)
+            binary = binaries.load(kernel, variant, self.card.capability, self._index, types)
         *roles, _, _ = _roles(kernel.fn, variant).values()
         sums = kernel.arg_names.index("sums") if "sums" in kernel.arg_names else None
         loaded = self._loaded[name, width] = binary, variant, roles, sums
@@ -145,18 +148,21 @@ class Launcher:
     def _pass(self, roles: Iterable[Any], values: Iterable[Any], copies: list[Tensor]) -> list[Any]:
         passed = []
         for role, value in zip(roles, values, strict=True):
-            if value is None:
+            if type(role) is not torch.dtype:
+                if role is Dropout:
+                    value = self._dropout(value)
+                elif role is Statistics:
+                    value = Statistics(*self._pass(self._statistics, value, copies))
+            elif value is None:
                 value = self._null[role]
-            elif role is Dropout:
-                value = self._dropout(value)
-            elif role is Statistics:
-                value = Statistics(*self._pass(self._statistics, value, copies))
-            elif type(role) is torch.dtype:
-                if value.dtype != role or value.device != self.device or not value.is_contiguous():
+            else:
+                is_here = value.get_device() == self._index
+                if not (is_here and value.dtype is role and value.is_contiguous()):
                     raise ValueError(f"a layer kernel takes contiguous {role} on {self.device}")
-                if value.data_ptr() % ALIGNMENT:  # a caller's view; results are always aligned
+                if (address := value.data_ptr()) % ALIGNMENT:  # a caller's view, never a result
                     copies.append(value := value.clone())
-                value = value if INTERPRETED else value.data_ptr()
+                    address = value.data_ptr()
+                value = value if INTERPRETED else address
             passed.append(value)
         return passed
 
