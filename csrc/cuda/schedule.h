@@ -14,6 +14,9 @@ namespace informer::cuda {
 
 constexpr int kMaxCluster = 16;
 
+// The card cannot run a call of this shape. Python sees a ValueError, unlike a CUDA error.
+using Refusal = std::domain_error;
+
 struct Card {
   int multiprocessors;
   int shared_bytes;  // the most that one block may have
@@ -51,12 +54,11 @@ class Schedule {
   static int tile_width(const Settings& settings) {
     const int head_size = std::max(settings.qk_dim, settings.v_dim);
     if (head_size > kMaxWidth) {
-      throw std::runtime_error("head sizes above " + std::to_string(kMaxWidth) + " have no kernel");
+      throw Refusal("head sizes above " + std::to_string(kMaxWidth) + " have no kernel");
     }
     return head_size <= 32 ? 32 : head_size <= 64 ? 64 : kMaxWidth;
   }
 
-  // Throws, with the reason, if the card cannot run the call.
   Schedule(const Settings& settings, Card card, Tuning tuning, const ClusterCapacity& capacity)
       : rank_stride(int64_t{divide_up(settings.full.q_len, kTileRows)} * kTileRows),
         settings_(settings),
@@ -66,7 +68,7 @@ class Schedule {
         width_(tile_width(settings)),
         element_bytes_(settings.dtype == DType::kFloat32 ? 4 : 2) {
     if (settings.full.n_sample > kMaxSample) {
-      throw std::runtime_error("it takes samples of up to " + std::to_string(kMaxSample) + " keys");
+      throw Refusal("it takes samples of up to " + std::to_string(kMaxSample) + " keys");
     }
     plan_forward(choose(&Schedule::forward_launch, capacity));
     plan_backward(choose(&Schedule::backward_launch, capacity));
@@ -115,7 +117,7 @@ class Schedule {
     step.splits =
         std::max(divide_up(full.q_len, step.q_chunk), divide_up(full.k_len, step.k_chunk));
     if (heads_ * step.splits > INT32_MAX) {
-      throw std::runtime_error("the call needs too many blocks");
+      throw Refusal("the call needs too many blocks");
     }
     return step;
   }
@@ -126,9 +128,9 @@ class Schedule {
     fixed_bytes += kHeaderBytes + 4 * step.q_chunk;
     const int tile = tile_bytes(width_), least = fixed_bytes + fewest * tile;
     if (least > card_.shared_bytes) {
-      throw std::runtime_error("it needs " + std::to_string(least) +
-                               " bytes of shared memory, and this GPU has " +
-                               std::to_string(card_.shared_bytes));
+      throw Refusal("it needs " + std::to_string(least) +
+                    " bytes of shared memory, and this GPU has " +
+                    std::to_string(card_.shared_bytes));
     }
     const int budget = least <= shared_budget(step) ? shared_budget(step) : card_.shared_bytes;
     step.slots =

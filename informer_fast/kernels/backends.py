@@ -18,8 +18,12 @@ def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
     def build(plan: Plan) -> Kernels:
         try:
             module = import_module(f"informer_fast.kernels.{name}")
-        except ImportError as error:
-            raise UnsupportedError(str(error)) from error
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == name:  # as without Triton
+                raise UnsupportedError(str(error)) from error
+            raise BuildError(
+                f"importing it fails with {error!r}. Install the {name} package that torch requires"
+            ) from error
         return module.Kernels(plan)
 
     return build
@@ -77,7 +81,8 @@ def _agrees(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
     try:
         mismatch = find_mismatch(backend, device, dtype)
     except BuildError as error:
-        mismatch = str(error)
+        _pass_over(backend, str(error))
+        return False
     except UnsupportedError:
         return False
     if mismatch:

@@ -7,7 +7,14 @@ from functools import cache
 import torch
 
 from informer_fast.kernels import native
-from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
+from informer_fast.kernels.problem import (
+    BuildError,
+    Gradients,
+    Inputs,
+    Outputs,
+    Plan,
+    UnsupportedError,
+)
 
 
 class Kernels:
@@ -19,6 +26,8 @@ class Kernels:
         settings = native.settings(plan)
         try:
             module, parallel_for = native.load("_cpu"), parallel_for_address()
+        except BuildError:
+            raise  # "auto" gives its own warning
         except UnsupportedError as error:
             _warn_once(str(error))
             raise

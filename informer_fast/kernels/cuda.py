@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import torch
 
 from informer_fast.kernels import allocation, gpu, native
-from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
+from informer_fast.kernels.problem import (
+    BuildError,
+    Gradients,
+    Inputs,
+    Outputs,
+    Plan,
+    UnsupportedError,
+)
 
 
 class Tuning(NamedTuple):
@@ -26,8 +33,10 @@ class Kernels:
             self._launcher = self._on_device(
                 self._device, lambda _: module.Launcher(settings, self._device, tuning or Tuning())
             )
-        except RuntimeError as error:
+        except ValueError as error:  # the schedule refuses the call's shape
             raise UnsupportedError(str(error)) from error
+        except RuntimeError as error:
+            raise BuildError(f"{error}. {_remedy(str(error), plan.device)}") from error
         self._forward_bytes, self._backward_bytes = self._launcher.workspace_bytes
 
     def forward(self, inputs: Inputs, outputs: Outputs) -> None:
@@ -52,3 +61,16 @@ class Kernels:
         if torch.cuda.get_device_capability(plan.device) < (8, 0):
             raise UnsupportedError("it needs a GPU of compute capability 8.0 or later")
         return native.load("_cuda")
+
+
+def _remedy(error: str, device: torch.device) -> str:
+    """What mends an error of the CUDA runtime, which the message names."""
+    if any(name in error for name in ("NoKernelImage", "InvalidDeviceFunction")):
+        major, minor = torch.cuda.get_device_capability(device)
+        return f"Install informer_fast again with CUDAARCHS={major}{minor}, for this GPU"
+    if any(name in error for name in ("InsufficientDriver", "NewerDriver", "UnsupportedPtx")):
+        return (
+            "Update the NVIDIA driver, or install informer_fast again with an nvcc no newer than "
+            "the CUDA version that nvidia-smi shows"
+        )
+    return "Check the GPU and its driver with nvidia-smi"

@@ -4,6 +4,7 @@ The modules know nothing of torch. They take the tuples that csrc/binding.h unpa
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -11,16 +12,29 @@ from typing import Any
 import torch
 
 from informer_fast.kernels import sampler
-from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan, UnsupportedError
+from informer_fast.kernels.problem import (
+    BuildError,
+    Gradients,
+    Inputs,
+    Outputs,
+    Plan,
+    UnsupportedError,
+)
 
 DTYPE_CODES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 
 def load(name: str) -> ModuleType:
     """The compiled module `name`; the build leaves `<name>.skipped` where it could not make one."""
+    module = f"{__package__}.{name}"
     try:
-        return import_module(f"{__package__}.{name}")
+        return import_module(module)
     except ImportError as error:
+        if find_spec(module):
+            raise BuildError(
+                f"its compiled module does not load: {error}. Install informer_fast again, on this "
+                "machine"
+            ) from error
         note = Path(__file__).with_name(f"{name}.skipped")
         reason = note.read_text(encoding="utf-8").strip() if note.exists() else error
         raise UnsupportedError(f"its compiled module is not available: {reason}") from error

@@ -1,12 +1,17 @@
 """What `"auto"` chooses for CUDA tensors, with stand-ins for the card and its backends."""
 
+import re
+import sys
 import warnings
 from dataclasses import replace
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from informer_fast.kernels import backends, dispatch, selfcheck
+from informer_fast import doctor, kernels
+from informer_fast.kernels import backends, cuda, dispatch, native, selfcheck
 from informer_fast.kernels.problem import BuildError, UnsupportedError
 
 
@@ -58,6 +63,89 @@ def test_a_failed_build_gives_way_with_a_warning(choose):
     builders = {"cuda": refusing(UnsupportedError()), "triton": refusing(BuildError("no compiler"))}
     with pytest.warns(RuntimeWarning, match="no compiler"):
         assert choose((9, 0), builders=builders) == "reference"
+
+
+def warning_of_two_calls(choose, expected, **arguments):
+    with pytest.warns(RuntimeWarning) as caught:
+        chosen = {choose((9, 0), dtype=x, **arguments) for x in (torch.half, torch.float)}
+    assert chosen == {expected}
+    (warning,) = caught
+    return str(warning.message)
+
+
+@pytest.fixture
+def fail_cuda_module(monkeypatch):
+    """The real `cuda` backend, over a module whose launcher raises."""
+
+    def install(error):
+        def launcher(*_):
+            raise error
+
+        monkeypatch.setattr(native, "load", lambda name: SimpleNamespace(Launcher=launcher))
+        monkeypatch.setattr(cuda.Kernels, "_on_device", lambda self, device, launch: launch(0))
+        return {"cuda": cuda.Kernels}
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("cause", "remedy"),
+    [
+        ("cudaErrorInsufficientDriver", "Update the NVIDIA driver"),
+        ("cudaErrorUnsupportedPtxVersion", "Update the NVIDIA driver"),
+        ("cudaErrorNoKernelImageForDevice", "CUDAARCHS=90"),
+        ("cudaErrorUnknown", "Check the GPU"),
+    ],
+)
+def test_a_module_that_cannot_run_here_warns_once(choose, fail_cuda_module, cause, remedy):
+    builders = fail_cuda_module(RuntimeError(cause))
+    warning = warning_of_two_calls(choose, "triton", builders=builders)
+    assert cause in warning
+    assert remedy in warning
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_module_that_refuses_a_shape_gives_way_in_silence(choose, fail_cuda_module):
+    assert choose((9, 0), builders=fail_cuda_module(ValueError("too wide"))) == "triton"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without NVIDIA's driver")
+def test_doctor_shows_the_real_modules_error_without_a_driver(monkeypatch, capsys):
+    module = pytest.importorskip("informer_fast.kernels._cuda")
+    monkeypatch.setattr(cuda.Kernels, "_load", lambda self, plan: module)
+    monkeypatch.setattr(cuda.Kernels, "_on_device", lambda self, device, launch: launch(0))
+    monkeypatch.setattr(backends, "BACKENDS", {"cuda": cuda.Kernels})
+    assert doctor.run() == 1
+    assert re.search(r"FAILED: .*cudaError\w+ .*built with CUDA .*driver", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("name", "device", "expected"), [("cuda", "cuda:0", "triton"), ("cpu", "cpu", "reference")]
+)
+def test_a_built_module_that_does_not_load_warns_once(
+    choose, monkeypatch, tmp_path, name, device, expected
+):
+    (tmp_path / f"_{name}{EXTENSION_SUFFIXES[0]}").write_bytes(b"not a library")
+    monkeypatch.setattr(kernels, "__path__", [str(tmp_path), *kernels.__path__])
+    monkeypatch.delitem(sys.modules, f"informer_fast.kernels._{name}", raising=False)
+    arguments = {"builders": {name: backends.BACKENDS[name]}, "device": torch.device(device)}
+    warning = warning_of_two_calls(choose, expected, **arguments)
+    assert re.search("does not load: .* Install informer_fast again", warning)
+
+
+@pytest.mark.parametrize(
+    ("error", "is_fault"),
+    [
+        (ModuleNotFoundError(name="triton"), False),
+        (ModuleNotFoundError(name="triton.language.extra"), True),
+        (OSError(), True),
+    ],
+)
+def test_a_broken_triton_is_a_fault_and_an_absent_one_is_not(monkeypatch, error, is_fault):
+    monkeypatch.setattr(backends, "import_module", refusing(error))
+    with pytest.raises(UnsupportedError) as caught:
+        backends.BACKENDS["triton"](None)
+    assert isinstance(caught.value, BuildError) == is_fault
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,10 @@ namespace informer::cuda {
 inline void check(cudaError_t status, const char* doing) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // reported now, so not again by the next call
-  throw std::runtime_error(std::string("CUDA error while ") + doing + ": " +
-                           cudaGetErrorString(status));
+  throw std::runtime_error(std::string(cudaGetErrorName(status)) + " while " + doing + ": " +
+                           cudaGetErrorString(status) + " (built with CUDA " +
+                           std::to_string(CUDART_VERSION / 1000) + "." +
+                           std::to_string(CUDART_VERSION % 1000 / 10) + ")");
 }
 
 inline Card describe_card(int device) {
