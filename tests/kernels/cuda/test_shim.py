@@ -33,12 +33,13 @@ def run_shared_cases(library, selection, sanitized):
     )
 
 
-def planted(directory, file, right, wrong):
-    """A copy of csrc with one fault."""
+def planted(directory, *faults):
+    """A copy of csrc with each (file, right, wrong) in it."""
     tree = shutil.copytree(host.ROOT / "csrc", directory / "csrc")
-    source = (tree / "cuda" / file).read_text()
-    assert source.count(right) == 1
-    (tree / "cuda" / file).write_text(source.replace(right, wrong))
+    for file, right, wrong in faults:
+        source = (tree / "cuda" / file).read_text()
+        assert source.count(right) == 1
+        (tree / "cuda" / file).write_text(source.replace(right, wrong))
     return tree
 
 
@@ -50,15 +51,27 @@ def test_shared_cases_are_clean_under_the_sanitizers():
 
 def test_a_removed_barrier_is_caught_in_both_orders(tmp_path):
     barrier = "sync_block();  // dS is complete"
-    library = host.build(csrc=planted(tmp_path, "backward.cuh", barrier, ""), only="Half")
+    library = host.build(csrc=planted(tmp_path, ("backward.cuh", barrier, "")), only="Half")
     for order in ("forward", "reverse"):
         result = run_shared_cases(library, f"shim-whole-{order}-usual-torch.float16", False)
         assert "AssertionError: grad_q" in result.stdout
 
 
+def test_a_late_wait_and_a_missing_one_are_caught(tmp_path):
+    wait, locate = "  wait_for_earlier_kernels();\n", "  const Block<T, kWidth> block(arguments);\n"
+    start = "void forward_kernel(INFORMER_PARAMETER Arguments arguments) {\n"
+    # A block reads its extents as it is located, but only in a padded call.
+    late = "forward.cuh", start + wait + locate, start + locate + wait
+    missing = "backward.cuh", wait, "  return;\n"
+    library = host.build(csrc=planted(tmp_path, late, missing), only="Half")
+    for case, error in (("self", "used before waiting"), ("usual", "ended without waiting")):
+        result = run_shared_cases(library, f"shim-whole-forward-{case}-torch.float16", False)
+        assert error in result.stderr
+
+
 def test_a_load_one_row_too_far_is_caught(tmp_path):
     tree = planted(
-        tmp_path, "tile.cuh", "return span.row(tile, r);", "return span.row(tile, r) + 1;"
+        tmp_path, ("tile.cuh", "return span.row(tile, r);", "return span.row(tile, r) + 1;")
     )
     library = host.build(SANITIZED, csrc=tree, only="Half")
     result = run_shared_cases(library, "shim-whole-forward-usual-torch.float16", sanitized=True)

@@ -2,6 +2,7 @@
 
 #include <ucontext.h>
 
+#include <csignal>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -23,7 +24,7 @@ constexpr size_t kStackBytes = 256 << 10;
 constexpr int kAtBlockBarrier = -1, kAtClusterBarrier = -2, kFinished = -3;
 
 struct Fiber {
-  void* resume[5];
+  void *resume[5], *end_of_kernel[5];
   std::unique_ptr<char[]> stack;
   int state = 0, exchanges = 0;
   std::vector<Copy> uncommitted;
@@ -36,7 +37,7 @@ void* scheduler[5];
 alignas(16) Exchange exchanges[kMaxThreads / 32][2];
 const std::function<void()>* current_kernel;
 int first_fiber;  // of the running block
-bool reversed;
+bool reversed, stops_at_wait;
 
 Fiber& current() { return fibers[first_fiber + thread]; }
 
@@ -122,6 +123,27 @@ void run_grid(int blocks, int cluster, int threads, int shared_bytes,
     while (run_together(cluster, run_member) != kFinished) continue;
     return kFinished;
   });
+}
+
+void run_until_waits(int blocks, int cluster, int threads, int shared_bytes,
+                     const std::function<void()>& kernel) {
+  struct sigaction report = {}, usual;
+  report.sa_handler = [](int) {
+    fail("global memory was used before waiting for earlier kernels");
+  };
+  sigaction(SIGSEGV, &report, &usual);
+  stops_at_wait = true;
+  run_grid(blocks, cluster, threads, shared_bytes, [&] {
+    if (__builtin_setjmp(current().end_of_kernel)) return;
+    kernel();
+    fail("a thread ended without waiting for earlier kernels");
+  });
+  stops_at_wait = false;
+  sigaction(SIGSEGV, &usual, nullptr);
+}
+
+void wait_for_earlier_kernels() {
+  if (stops_at_wait) switch_to(current().end_of_kernel, current().resume);
 }
 
 void sync_block() { pause_at(kAtBlockBarrier); }

@@ -23,6 +23,11 @@ extern char* shared_memory;
 
 void run_grid(int blocks, int cluster, int threads, int shared_bytes,
               const std::function<void()>& kernel);
+// Runs each thread only until it waits for earlier kernels. Fails if one ends without waiting, or
+// first touches global memory, which the caller has put out of reach.
+void run_until_waits(int blocks, int cluster, int threads, int shared_bytes,
+                     const std::function<void()>& kernel);
+void wait_for_earlier_kernels();
 void sync_block();
 void sync_cluster();
 // Every lane offers some bytes, and then sees what all offered. `site` must be the same for all.

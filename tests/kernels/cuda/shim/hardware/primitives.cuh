@@ -38,7 +38,7 @@ inline int block_index() { return shim::block; }
 inline void sync_block() { shim::sync_block(); }
 inline void sync_warp() { Offers<int>(__LINE__, 0); }
 inline void sync_cluster() { shim::sync_cluster(); }
-inline void wait_for_earlier_kernels() {}
+inline void wait_for_earlier_kernels() { shim::wait_for_earlier_kernels(); }
 inline void prefetch_to_l2(const void* global) { *static_cast<const volatile char*>(global); }
 inline int unhoisted(int value) { return value; }
 inline char* shared_memory() { return shim::shared_memory; }
