@@ -12,6 +12,7 @@ from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.team import local_rank, process_count
 from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options
+from informer_fast.kernels.counts import row_count
 from informer_fast.kernels.problem import UnsupportedError
 
 
@@ -56,16 +57,42 @@ def describe_compute(settings: Settings, device: torch.device) -> str:
                 f"--d_model {settings.d_model} and --n_heads {settings.n_heads} give heads of size "
                 f"{head_size}; d_model // n_heads must be 1 to {MAX_HEAD_SIZE}"
             )
-        shape = (1, settings.n_heads, settings.seq_len, head_size)
-        q = torch.empty((), dtype=dtype, device=device).expand(shape)
-        options = Options(factor=settings.factor, backend=settings.backend)
-        per_query = (settings.seq_len, 1) if settings.sampling == "published" else None
         try:
-            kernel = f"ProbSparse backend: {dispatch.prepare(q, q, q, per_query, options).backend}"
+            backends = _attention_backends(settings, head_size, dtype, device)
         except UnsupportedError as error:
             raise UserError(str(error)) from None
+        kernel = f"ProbSparse backend: {' and '.join(backends)}"
     processes = f"; {process_count()} processes" if process_count() > 1 else ""
     return f"{kernel}; {str(dtype).removeprefix('torch.')} on {device} ({where}){processes}"
+
+
+def _attention_backends(
+    settings: Settings, head_size: int, dtype: torch.dtype, device: torch.device
+) -> list[str]:
+    """Prepares each ProbSparse call of the network, and names the backends that take them."""
+    encoder = Options(factor=settings.factor, backend=settings.backend)
+    decoder = encoder._replace(
+        masked=True, masked_fill="mean" if settings.model == HYBRID else "sum"
+    )
+    calls = [(length, encoder) for length in _encoder_lengths(settings)]
+    calls.append((settings.label_len + settings.pred_len, decoder))
+    backends = set()
+    for length, options in calls:
+        shape = (settings.batch_size, settings.n_heads, length, head_size)
+        q = torch.empty((), dtype=dtype, device=device).expand(shape)
+        per_query = settings.sampling == "published"
+        sample_shape = (length, row_count(length, settings.factor)) if per_query else None
+        backends.add(dispatch.prepare(q, q, q, sample_shape, options).backend)
+    return sorted(backends)
+
+
+def _encoder_lengths(settings: Settings) -> Iterator[int]:
+    """The rows that each layer attends over. An encoder with none is refused when it is built."""
+    for i, depth in enumerate(settings.encoder_depths):
+        length = settings.seq_len // settings.patch_len >> i
+        for _ in range(depth if length else 0):
+            yield length
+            length = (length + 1) // 2 if settings.distil else length
 
 
 def check_memory(settings: Settings, schema: Schema, n_windows: int, device: torch.device) -> None:
