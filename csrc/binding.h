@@ -17,8 +17,9 @@ namespace informer {
 using SettingsTuple = std::tuple<int, int, int, std::array<int, 4>, int, int, bool, float, bool,
                                  bool, uint32_t, float>;
 using TensorTuple = std::pair<uintptr_t, std::array<int64_t, 4>>;
-using OperandsTuple = std::tuple<TensorTuple, TensorTuple, TensorTuple, TensorTuple, uintptr_t,
-                                 uintptr_t, std::pair<int64_t, uintptr_t>, uintptr_t, uintptr_t>;
+using OperandsTuple =
+    std::tuple<TensorTuple, TensorTuple, TensorTuple, TensorTuple, uintptr_t, uintptr_t,
+               std::pair<int64_t, uintptr_t>, uintptr_t, uintptr_t, uintptr_t, uintptr_t>;
 using GradientsTuple = std::array<TensorTuple, 4>;
 
 inline Settings to_settings(const SettingsTuple& tuple) {
@@ -36,7 +37,8 @@ inline Tensor to_tensor(const TensorTuple& tuple) {
 }
 
 inline Problem to_problem(const Settings& settings, const OperandsTuple& tuple) {
-  const auto& [q, k, v, out, selected, lse, seed, sample_index, extents] = tuple;
+  const auto& [q, k, v, out, selected, lse, seed, sample_index, extents, query_order, key_order] =
+      tuple;
   return {settings,
           to_tensor(q),
           to_tensor(k),
@@ -47,7 +49,9 @@ inline Problem to_problem(const Settings& settings, const OperandsTuple& tuple) 
           seed.first,
           reinterpret_cast<const int64_t*>(seed.second),
           reinterpret_cast<const int64_t*>(sample_index),
-          reinterpret_cast<const Extents*>(extents)};
+          reinterpret_cast<const Extents*>(extents),
+          reinterpret_cast<const int64_t*>(query_order),
+          reinterpret_cast<const int64_t*>(key_order)};
 }
 
 inline Gradients to_gradients(const GradientsTuple& tuple) {

@@ -42,9 +42,10 @@ struct Problem : Settings {
   int64_t* selected;
   float* lse;
   int64_t seed;
-  const int64_t* seed_address;  // replaces seed unless null
-  const int64_t* sample_index;  // replaces the draw unless null
-  const Extents* extents;       // one for each sequence, or null
+  const int64_t* seed_address;             // replaces seed unless null
+  const int64_t* sample_index;             // replaces the draw unless null
+  const Extents* extents;                  // one for each sequence, or null
+  const int64_t *query_order, *key_order;  // [B,L], or null
 };
 
 struct Gradients {
@@ -66,6 +67,30 @@ INFORMER_SHARED Extents head_extents(const Problem& p, int head) {
   own.n_top = clamp_index(own.n_top, 1, own.q_len < p.full.n_top ? own.q_len : p.full.n_top);
   own.n_sample = clamp_index(own.n_sample, 1, p.full.n_sample);
   return own;
+}
+
+// Where a sequence's rows lie among the `length` of the padded tensor; without `positions`, in
+// turn.
+struct Order {
+  const int64_t* positions;
+  int length;
+};
+
+INFORMER_SHARED Order sequence_order(const int64_t* orders, int sequence, int length) {
+  return {orders ? orders + int64_t{sequence} * length : nullptr, length};
+}
+
+// Clamped, as the extents are.
+INFORMER_SHARED int64_t position(Order order, int64_t row) {
+  return order.positions ? clamp_index(order.positions[row], 0, order.length - 1) : row;
+}
+
+// Where the first `count` rows start if no gap parts them, and otherwise -1. They ascend, so their
+// ends tell. Real rows between leading and trailing padding thus need no look-up.
+INFORMER_SHARED int gapless_start(Order order, int count) {
+  if (!order.positions || count == 0) return 0;
+  const int first = position(order, 0);
+  return position(order, count - 1) == first + count - 1 ? first : -1;
 }
 
 }  // namespace informer

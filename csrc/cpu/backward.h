@@ -91,6 +91,12 @@ class Backward {
     }
   }
 
+  static void clear_padding(const Head& head, const Gradients& grads) {
+    clear_rows(head.query_rows(grads.q, head.p.qk_dim), head.q_len);
+    clear_rows(head.key_rows(grads.k, head.p.qk_dim), head.k_len);
+    clear_rows(head.key_rows(grads.v, head.p.v_dim), head.k_len);
+  }
+
   static constexpr void (Backward::* kSteps[])(const Head&, int64_t) = {
       &Backward::sum_fill, &Backward::attend, &Backward::write_grad_q};
 
@@ -100,8 +106,10 @@ class Backward {
   };
 
   GradientRows grads_of(const Head& head) const {
-    return {head.like(head.out, grads_.out), head.like(head.q, grads_.q),
-            head.like(head.k, grads_.k), head.like(head.v, grads_.v)};
+    return {head.query_rows(grads_.out, p_.v_dim)[head.real_queries],
+            head.query_rows(grads_.q, p_.qk_dim)[head.real_queries],
+            head.key_rows(grads_.k, p_.qk_dim)[head.real_keys],
+            head.key_rows(grads_.v, p_.v_dim)[head.real_keys]};
   }
 
   // Least urgent first.

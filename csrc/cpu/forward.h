@@ -100,6 +100,11 @@ class Forward {
     }
   }
 
+  static void clear_padding(const Head& head) {
+    clear_rows(head.query_rows(head.p.out, head.p.v_dim), head.q_len);
+    for (int i = head.n_top; i < head.p.full.n_top; ++i) head.selected[i] = -1, head.lse[i] = 0;
+  }
+
   static constexpr void (Forward::* kSteps[])(const Head&, int64_t) = {
       &Forward::score, &Forward::select, &Forward::attend, &Forward::fill};
 

@@ -11,16 +11,19 @@ struct Head : Extents {
   Head(const Problem& p, int index, int part = 0, int parts = 1)
       : Extents(head_extents(p, index)), p(p), index(index), part(part), parts(parts) {}
 
-  Rows rows(const Tensor& tensor, int count, int width) const {
-    const int size = element_size(p.dtype);
-    const int64_t offset = sequence * tensor.batch_stride + within_sequence * tensor.head_stride;
-    return {static_cast<char*>(tensor.data) + offset * size, tensor.row_stride * size, count, width,
-            p.dtype};
+  // This head's rows of a tensor as long as q, or as k: the real ones, and then the padding.
+  Rows query_rows(const Tensor& tensor, int width) const {
+    return rows(tensor, width, sequence_order(p.query_order, sequence, p.full.q_len));
+  }
+  Rows key_rows(const Tensor& tensor, int width) const {
+    return rows(tensor, width, sequence_order(p.key_order, sequence, p.full.k_len));
   }
 
-  // This head's rows of another tensor, of the same shape as these.
-  Rows like(Rows shape, const Tensor& tensor) const {
-    return rows(tensor, shape.count, shape.width);
+  Rows rows(const Tensor& tensor, int width, Order order) const {
+    const int size = element_size(p.dtype);
+    const int64_t offset = sequence * tensor.batch_stride + within_sequence * tensor.head_stride;
+    char* const data = static_cast<char*>(tensor.data) + offset * size;
+    return {data, tensor.row_stride * size, order.length, width, p.dtype, order};
   }
 
   // This part's whole blocks of a sequence.
@@ -37,8 +40,9 @@ struct Head : Extents {
   const int index, part, parts;
   const int sequence = index / p.heads, within_sequence = index % p.heads;
   const Span queries = share(q_len), keys = share(k_len);
-  const Rows q = rows(p.q, q_len, p.qk_dim), k = rows(p.k, k_len, p.qk_dim);
-  const Rows v = rows(p.v, k_len, p.v_dim), out = rows(p.out, q_len, p.v_dim);
+  const Span real_queries{0, q_len}, real_keys{0, k_len};
+  const Rows q = query_rows(p.q, p.qk_dim)[real_queries], k = key_rows(p.k, p.qk_dim)[real_keys];
+  const Rows v = key_rows(p.v, p.v_dim)[real_keys], out = query_rows(p.out, p.v_dim)[real_queries];
   int64_t* const selected = p.selected + int64_t{index} * p.full.n_top;
   float* const lse = p.lse + int64_t{index} * p.full.n_top;
 };

@@ -40,8 +40,13 @@ struct alignas(kCacheLine) Counter {
 template <typename Pass, typename... Extra>
 void launch(const Threads& threads, const Problem& p, const Extra&... extra) {
   const int heads = p.batch * p.heads, parts = count_parts(p, threads.count);
+  const int grain = ceil_div(kRowsPerThread, max(p.full.q_len, p.full.k_len));
+  if (p.extents) {
+    run_ranges(threads, heads, grain, [&](int begin, int end) {
+      for (int index = begin; index < end; ++index) Pass::clear_padding(Head(p, index), extra...);
+    });
+  }
   if (parts == 1) {
-    const int grain = ceil_div(kRowsPerThread, max(p.full.q_len, p.full.k_len));
     const int ranges = min<int64_t>(threads.count, ceil_div<int64_t>(heads, grain));
     const auto start_of = [&](int range) { return int(int64_t{heads} * range / ranges); };
     Buffer<Counter> claimed(ranges);

@@ -30,7 +30,7 @@ class Lookahead {
  public:
   explicit Lookahead(int period) : period(period) {}
 
-  void request(Rows rows) { request(rows, nullptr, rows.count); }
+  void request(Rows rows) { request(rows, rows.order.positions, rows.count); }
 
   void request(Rows rows, const int64_t* picks, int count) {
     if (count == 0) return;

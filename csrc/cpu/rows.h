@@ -19,19 +19,26 @@ struct Span {
   }
 };
 
-// Some consecutive rows of one head of a tensor.
+// Some rows of one head of a tensor: consecutive ones, unless padding lies between them.
 struct Rows {
   char* data;
   int64_t stride;  // in bytes
   int count, width;
   DType dtype;
+  Order order = {};
 
   int row_bytes() const { return width * element_size(dtype); }
-  char* operator[](int64_t row) const { return data + row * stride; }
+  char* operator[](int64_t row) const { return data + position(order, row) * stride; }
   // Those of the span's rows that exist.
   Rows operator[](Span span) const {
     span = {min(span.begin, count), min(span.end, count)};
-    return {(*this)[span.begin], stride, span.size(), width, dtype};
+    int start = span.begin;
+    if (order.positions) {
+      const Order rest{order.positions + span.begin, order.length};
+      start = gapless_start(rest, span.size());
+      if (start < 0) return {data, stride, span.size(), width, dtype, rest};
+    }
+    return {data + start * stride, stride, span.size(), width, dtype};
   }
   Rows row(int index) const { return {(*this)[index], stride, 1, width, dtype}; }
 };
@@ -56,14 +63,12 @@ void load_rows(View to, Rows from) {
 void load_transposed(View to, Rows from) {
   with_elements(from.dtype, [=](auto elements) {
     for (int r = 0; r < from.count; r += kLanes) {
+      const char* rows[kLanes];
+      for (int i = 0; i < kLanes; ++i) rows[i] = from[min(r + i, from.count - 1)];
       for (int c = 0; c < from.width; c += kLanes) {
         Vec square[kLanes];
-        const char* row = from[r];
         INFORMER_UNROLL
-        for (int i = 0; i < kLanes; ++i) {
-          square[i] = elements.load(row, c, from.width);
-          if (r + i + 1 < from.count) row += from.stride;
-        }
+        for (int i = 0; i < kLanes; ++i) square[i] = elements.load(rows[i], c, from.width);
         transpose(square);
         INFORMER_UNROLL
         for (int i = 0; i < kLanes; ++i) vec(to.data + (c + i) * kBlock + r) = square[i];
@@ -73,10 +78,14 @@ void load_transposed(View to, Rows from) {
 }
 
 void store_rows(Rows to, View from) {
+  if (to.order.positions) {  // apart, since a test for each row shows when rows are short
+    for (int r = 0; r < to.count; ++r) store_rows(to.row(r), from.from(r));
+    return;
+  }
   with_elements(to.dtype, [=](auto elements) {
     for (int r = 0; r < to.count; ++r) {
       for (int c = 0; c < to.width; c += kLanes) {
-        elements.store(to[r], c, to.width, vec(from[r] + c));
+        elements.store(to.data + r * to.stride, c, to.width, vec(from[r] + c));
       }
     }
   });
@@ -84,10 +93,17 @@ void store_rows(Rows to, View from) {
 
 void store_repeated(Rows to, float* row) { store_rows(to, View{row, to.width, 0}); }
 
-// The rows themselves if they are whole, aligned vectors of floats; otherwise `scratch`.
+// Zeros the rows from `first` on.
+void clear_rows(Rows rows, int first) {
+  for (int r = first; r < rows.count; ++r) std::memset(rows[r], 0, rows.row_bytes());
+}
+
+// The rows themselves if they are consecutive, whole, aligned vectors of floats; otherwise
+// `scratch`.
 View in_place_or(View scratch, Rows rows) {
   const uintptr_t offsets = uintptr_t(rows.data) | rows.stride | rows.row_bytes();
-  if (rows.dtype != DType::kFloat32 || offsets % sizeof(Vec)) return scratch;
+  if (rows.dtype != DType::kFloat32 || offsets % sizeof(Vec) || rows.order.positions)
+    return scratch;
   return {reinterpret_cast<float*>(rows.data), rows.width, rows.stride / 4};
 }
 

@@ -152,7 +152,8 @@ class PerQueryScorer {
     for (int v = 0; v < kVectors; ++v) query[v] = Elements::load(q, v * kLanes, width(v));
     float* products = products_.data;
     for (int j = 0; j < count; ++j) {
-      const char* key = k[clamp_index(sample[j], 0, k.count - 1)];
+      // A call with a sample has no padding, so no order to look up.
+      const char* key = k.data + clamp_index(sample[j], 0, k.count - 1) * k.stride;
       Vec sum = query[0] * Elements::load(key, 0, width(0));
       INFORMER_UNROLL
       for (int v = 1; v < kVectors; ++v)

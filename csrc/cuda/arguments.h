@@ -58,6 +58,7 @@ struct Arguments {
   Step step;
   Workspace workspace;
   bool aligned;  // all rows are whole, aligned Vectors, and less than 2 GiB apart
+  bool tight;    // the layout of shared memory; see backward.cuh
 };
 
 using Kernel = void (*)(Arguments);

@@ -2,7 +2,8 @@
 // and dV. It reads dO, K and V once and writes dQ, dK and dV once. Of each 64 keys a warp takes 16
 // and makes their dK and dV; the warps then swap dS, and each adds to the dQ of 16 queries.
 //
-// Shared memory: header | selected Q | selected dO | dS | ring | a weight per query.
+// Shared memory: header | selected Q | selected dO | dS | ring | a weight per query. Where
+// that is too much, the tight layout has no tile for dS, which overwrites the ring's dO.
 #pragma once
 
 #include "cuda/sums.cuh"
@@ -12,20 +13,25 @@ namespace informer::cuda {
 template <typename T, int kWidth>
 struct Backward {
   using RowTile = Tile<T, kWidth>;
+  // dS and dO must be of one size, and the ring must hold just one item: K, V, dO.
+  static constexpr bool kMayBeTight = kGeneral<T> && kWidth == kTileRows;
 
   const Block<T, kWidth>& block;
   const Problem& problem = block.problem;
   SharedHeader& shared = block.shared;
   const RowTile q_tile = block.first_tile(), grad_tile = q_tile + 1;
-  const Tile<T, kTileRows> grad_logits{(grad_tile + 1).data};  // [key][query]
-  const Ring<T, kWidth> ring{{(grad_logits + 1).data}, block.step.slots};
+  const Tile<T, kTileRows> grad_logits{
+      (grad_tile + (kMayBeTight && block.arguments.tight ? 3 : 1)).data};  // [key][query]
+  const Ring<T, kWidth> ring{
+      {kMayBeTight && block.arguments.tight ? (grad_tile + 1).data : (grad_logits + 1).data},
+      block.step.slots};
   float* const fill_weights = reinterpret_cast<float*>((ring.first + ring.slots).data);
 
   INFORMER_DEVICE Rows<T> grad_out() const {
-    return block.rows_of(block.arguments.gradients.out, problem.v_dim);
+    return block.query_rows(block.arguments.gradients.out, problem.v_dim);
   }
   INFORMER_DEVICE Rows<T> grad_q() const {
-    return block.rows_of(block.arguments.gradients.q, problem.qk_dim);
+    return block.query_rows(block.arguments.gradients.q, problem.qk_dim);
   }
 
   // Row r of a tile of dO reaches dV through the fill with weight fill_scale * fill_weight(r).
@@ -63,7 +69,7 @@ struct Backward {
     grad_tile.fetch(grad_out(), row_of);
     const Rows<T> grad = grad_out(), out = block.out();
     float delta = 0;
-    repeat<RowTile::kRowVectors / 2, 4>(out.aligned, [&](int pair) {
+    repeat<RowTile::kRowVectors / 2, 4>(out.regular(), [&](int pair) {
       const int column = (2 * pair + thread % 2) * kPerVector<T>;
       const Vector a = grad.load(row, column), b = out.load(row, column);
 #pragma unroll
@@ -168,6 +174,7 @@ struct Backward {
     const RowTile own_k = tiles.warp_rows(), own_v = (tiles + 1).warp_rows();
     Fragment<kWidth> grad_k, grad_v;
     if constexpr (kValues) grad_v = fill_gradient(tile, tiles + 2, turn);
+    if (kMayBeTight && block.arguments.tight) sync_block();  // dO is free for dS
 #pragma unroll 1
     for (int slot = 0; slot < n_top; slot += kTileRows) {
       if (many_queries()) {
@@ -194,9 +201,9 @@ struct Backward {
     const Gradients& gradients = block.arguments.gradients;
     if constexpr (kKeys) {
       grad_k.each([&](float& grad, int, int) { grad *= problem.scale; });
-      grad_k.store(own_v, block.rows_of(gradients.k, problem.qk_dim), row_of);
+      grad_k.store(own_v, block.key_rows(gradients.k, problem.qk_dim), row_of);
     }
-    if constexpr (kValues) grad_v.store(own_v, block.rows_of(gradients.v, problem.v_dim), row_of);
+    if constexpr (kValues) grad_v.store(own_v, block.key_rows(gradients.v, problem.v_dim), row_of);
   }
 
   // Keys stream last to first, which is the way a running sum's gradient accumulates.
@@ -248,10 +255,20 @@ struct Backward {
 };
 
 template <typename T, int kWidth>
+INFORMER_DEVICE void clear_padded_gradients(const Block<T, kWidth>& block) {
+  const Gradients& gradients = block.arguments.gradients;
+  const Problem& problem = block.problem;
+  block.clear_padding(gradients.q, problem.qk_dim, block.query_order(), block.extents.q_len);
+  block.clear_padding(gradients.k, problem.qk_dim, block.key_order(), block.extents.k_len);
+  block.clear_padding(gradients.v, problem.v_dim, block.key_order(), block.extents.k_len);
+}
+
+template <typename T, int kWidth>
 INFORMER_KERNEL(kThreads)
 void backward_kernel(INFORMER_PARAMETER Arguments arguments) {
   wait_for_earlier_kernels();
   const Block<T, kWidth> block(arguments);
+  if (kGeneral<T> && block.runs(kDifferentiate)) clear_padded_gradients(block);
   if (block.extents.n_top == 0) return;
   const Backward<T, kWidth> pass{block};
   const bool masked = block.problem.masked;

@@ -18,6 +18,7 @@ struct Block {
   const int sequence, head_in_sequence;
   const Extents extents;
   const Span queries, keys;
+  const int query_start, key_start;  // of the real rows, or -1 if padding lies between them
   SharedHeader& shared;
 
   INFORMER_DEVICE explicit Block(const Arguments& a)
@@ -32,6 +33,8 @@ struct Block {
         extents(head_extents(problem, head)),
         queries(own_span(step.q_chunk, extents.q_len)),
         keys(own_span(step.k_chunk, extents.k_len)),
+        query_start(kGeneral<T> ? gapless_start(query_order(), extents.q_len) : 0),
+        key_start(kGeneral<T> ? gapless_start(key_order(), extents.k_len) : 0),
         shared(*reinterpret_cast<SharedHeader*>(shared_memory())) {}
 
   INFORMER_DEVICE Span own_span(int chunk, int length) const {
@@ -42,16 +45,45 @@ struct Block {
   INFORMER_DEVICE bool shares_head() const { return step.splits > 1; }
   INFORMER_DEVICE bool drops() const { return problem.drop_threshold != 0; }
 
-  INFORMER_DEVICE Rows<T> rows_of(const Tensor& tensor, int width) const {
+  INFORMER_DEVICE Order query_order() const {
+    return sequence_order(problem.query_order, sequence, problem.full.q_len);
+  }
+  INFORMER_DEVICE Order key_order() const {
+    return sequence_order(problem.key_order, sequence, problem.full.k_len);
+  }
+
+  // The head's rows in `order`, or from `start` on if that is not negative.
+  INFORMER_DEVICE Rows<T> rows_of(const Tensor& tensor, int width, Order order,
+                                  int start = -1) const {
     const auto index = [](int i) { return kWidth * sizeof(T) > 128 ? unhoisted(i) : i; };
     const int64_t offset =
         index(sequence) * tensor.batch_stride + index(head_in_sequence) * tensor.head_stride;
-    return {static_cast<T*>(tensor.data) + offset, tensor.row_stride, width, arguments.aligned};
+    T* const data = static_cast<T*>(tensor.data) + offset;
+    if (!kGeneral<T> || start < 0)
+      return {data, tensor.row_stride, width, arguments.aligned, order};
+    return {data + start * tensor.row_stride, tensor.row_stride, width, arguments.aligned, {}};
   }
-  INFORMER_DEVICE Rows<T> q() const { return rows_of(problem.q, problem.qk_dim); }
-  INFORMER_DEVICE Rows<T> k() const { return rows_of(problem.k, problem.qk_dim); }
-  INFORMER_DEVICE Rows<T> v() const { return rows_of(problem.v, problem.v_dim); }
-  INFORMER_DEVICE Rows<T> out() const { return rows_of(problem.out, problem.v_dim); }
+  INFORMER_DEVICE Rows<T> query_rows(const Tensor& tensor, int width) const {
+    return rows_of(tensor, width, query_order(), query_start);
+  }
+  INFORMER_DEVICE Rows<T> key_rows(const Tensor& tensor, int width) const {
+    return rows_of(tensor, width, key_order(), key_start);
+  }
+  INFORMER_DEVICE Rows<T> q() const { return query_rows(problem.q, problem.qk_dim); }
+  INFORMER_DEVICE Rows<T> k() const { return key_rows(problem.k, problem.qk_dim); }
+  INFORMER_DEVICE Rows<T> v() const { return key_rows(problem.v, problem.v_dim); }
+  INFORMER_DEVICE Rows<T> out() const { return query_rows(problem.out, problem.v_dim); }
+
+  // Zeros the block's share of a result's padding, which follows the `real` rows in `order`.
+  INFORMER_DEVICE void clear_padding(const Tensor& tensor, int width, Order order, int real) const {
+    constexpr int kRowVectors = kWidth / kPerVector<T>, kRowsAtOnce = kThreads / kRowVectors;
+    const Rows<T> rows = rows_of(tensor, width, order);
+#pragma unroll 1
+    for (int row = real + split * kRowsAtOnce + thread_index() / kRowVectors; row < order.length;
+         row += kRowsAtOnce * step.splits) {
+      rows.store(row, thread_index() % kRowVectors * kPerVector<T>, {});
+    }
+  }
 
   INFORMER_DEVICE int64_t head_slot(int slot) const {
     return int64_t{head} * problem.full.n_top + slot;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace informer::cuda {
 
@@ -22,6 +23,19 @@ struct Float32 {
 struct TensorFloat32 {
   uint32_t bits;
 };
+
+// The same element, in kernels that also serve padding and the tight layout of backward.cuh. These
+// are compiled apart, so that the usual kernels hold no code for either.
+template <typename Element>
+struct General : Element {};
+
+template <typename T>
+constexpr bool kGeneral = false;
+template <typename Element>
+constexpr bool kGeneral<General<Element>> = true;
+
+template <typename T, typename Element>
+constexpr bool kIs = std::is_base_of_v<Element, T>;
 
 // The unit of every bulk load and store.
 struct alignas(16) Vector {

@@ -41,11 +41,25 @@ INFORMER_DEVICE void fill_running(const Block<T, kWidth>& block, const float* we
 }
 
 template <typename T, int kWidth>
+INFORMER_DEVICE void clear_padded_outputs(const Block<T, kWidth>& block) {
+  const Problem& problem = block.problem;
+  block.clear_padding(problem.out, problem.v_dim, block.query_order(), block.extents.q_len);
+  if (block.split > 0) return;
+#pragma unroll 1
+  for (int slot = block.extents.n_top + thread_index(); slot < problem.full.n_top;
+       slot += kThreads) {
+    block.selected()[slot] = -1;
+    problem.lse[block.head_slot(slot)] = 0;
+  }
+}
+
+template <typename T, int kWidth>
 INFORMER_KERNEL(kThreads)
 void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
   wait_for_earlier_kernels();
   const Block<T, kWidth> block(arguments);
   const Problem& problem = block.problem;
+  if (kGeneral<T> && block.runs(kFill)) clear_padded_outputs(block);
   if (block.extents.n_top == 0) return;
   const Tile<T, kWidth> resident = block.first_tile();
   const Ring<T, kWidth> ring{resident + 1, block.step.slots};
@@ -58,7 +72,7 @@ void forward_kernel(INFORMER_PARAMETER Arguments arguments) {
     block.q().prefetch(block.queries, 0);
     block.k().prefetch(block.keys, 0);
     block.v().prefetch(block.keys, 0);
-    if (problem.per_query) {
+    if (!kGeneral<T> && problem.per_query) {  // a padded call brings no sample
       score_gathered<kThreads>(block, resident.data, ranks);
     } else {
       score_shared(block, resident, ring, ranks);

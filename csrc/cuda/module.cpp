@@ -6,22 +6,21 @@
 
 namespace informer::cuda {
 
-template <>
-KernelSet kernels_for<Half>(int width);
-template <>
-KernelSet kernels_for<BFloat16>(int width);
-template <>
-KernelSet kernels_for<Float32>(int width);
-template <>
-KernelSet kernels_for<TensorFloat32>(int width);
-
 namespace {
 
-KernelSet choose_kernels(const Settings& settings, bool tf32) {
+// The usual kernels, and the general ones.
+using Variants = std::array<KernelSet, 2>;
+
+template <typename T>
+Variants variants_of(int width) {
+  return {kernels_for<T>(width), kernels_for<General<T>>(width)};
+}
+
+Variants choose_kernels(const Settings& settings, bool tf32) {
   const int width = Schedule::tile_width(settings);
-  if (settings.dtype == DType::kFloat16) return kernels_for<Half>(width);
-  if (settings.dtype == DType::kBFloat16) return kernels_for<BFloat16>(width);
-  return tf32 ? kernels_for<TensorFloat32>(width) : kernels_for<Float32>(width);
+  if (settings.dtype == DType::kFloat16) return variants_of<Half>(width);
+  if (settings.dtype == DType::kBFloat16) return variants_of<BFloat16>(width);
+  return tf32 ? variants_of<TensorFloat32>(width) : variants_of<Float32>(width);
 }
 
 // Every method needs the launcher's device to be current.
@@ -34,7 +33,7 @@ class Launcher {
         has_sm90_(prepare_kernels()),
         schedule_(settings_, card_, {tuning[0], tuning[1], tuning[2]}, [this](const Launch& each) {
           const auto capacity = [&](int tf32) {
-            return cluster_capacity(kernels_[tf32].*each.kernel, each);
+            return cluster_capacity(kernels_[tf32][each.tight].*each.kernel, each);
           };
           return has_sm90_ ? std::min(capacity(0), capacity(1)) : 0;
         }) {}
@@ -57,8 +56,9 @@ class Launcher {
  private:
   bool prepare_kernels() const {
     bool has_sm90 = true;
-    for (const KernelSet& set : kernels_) {
-      for (Kernel kernel : {set.forward, set.backward, set.score_gathered})
+    for (const auto& [usual, general] : kernels_) {
+      for (Kernel kernel :
+           {usual.forward, usual.backward, usual.score_gathered, general.forward, general.backward})
         has_sm90 &= prepare_kernel(kernel, card_);
     }
     return has_sm90;
@@ -86,14 +86,16 @@ class Launcher {
     Arguments arguments{problem, gradients, {}, workspace, aligned(problem, gradients)};
     for (const Launch& each : pass.launches) {
       arguments.step = each.step;
-      launch(kernels_[tf32].*each.kernel, each, problem.batch * problem.heads, has_sm90_, stream,
-             arguments);
+      arguments.tight = each.tight;
+      const bool general = each.tight || problem.extents;
+      launch(kernels_[tf32][general].*each.kernel, each, problem.batch * problem.heads, has_sm90_,
+             stream, arguments);
     }
   }
 
   Settings settings_;
   Card card_;
-  KernelSet kernels_[2];  // without TF32, and with it
+  Variants kernels_[2];  // without TF32, and with it
   bool has_sm90_;
   Schedule schedule_;
 };

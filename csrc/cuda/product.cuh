@@ -67,7 +67,7 @@ struct Fragment {
     sync_warp();
     const unsigned lane = unhoisted(lane_index());
     const int column = lane % kRowVectors * kPerVector<T>;
-    repeat<kWarpRows * kRowVectors / 32, 4>(out.aligned, [&](int i) {
+    repeat<kWarpRows * kRowVectors / 32, 4>(out.regular(), [&](int i) {
       const int r = i * (32 / kRowVectors) + lane / kRowVectors;
       const Vector vector = *reinterpret_cast<const Vector*>(staging.at(r, column));
       out.store(row_of(r), column, vector);
@@ -77,7 +77,7 @@ struct Fragment {
 
 // Sums of rows are never rounded to TF32, whatever torch allows for matrix products.
 template <typename T>
-using Exact = std::conditional_t<std::is_same_v<T, TensorFloat32>, Float32, T>;
+using Exact = std::conditional_t<kIs<T, TensorFloat32>, Float32, T>;
 
 struct SplitFloat {
   uint32_t high, low;  // two TF32 numbers whose sum is the float to 22 bits
@@ -90,7 +90,7 @@ struct SplitFloat {
 template <typename T>
 INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
                                     uint32_t b1) {
-  if constexpr (std::is_same_v<T, Float32>) {
+  if constexpr (kIs<T, Float32>) {
     const SplitFloat x[4] = {a[0], a[1], a[2], a[3]}, y0 = b0, y1 = b1;
     const uint32_t high[4] = {x[0].high, x[1].high, x[2].high, x[3].high};
     const uint32_t low[4] = {x[0].low, x[1].low, x[2].low, x[3].low};
@@ -101,7 +101,7 @@ INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint3
     mma<T>(product, high, y0.high, y1.high);
 #pragma unroll
     for (int i = 0; i < 4; ++i) c[i] += product[i];
-  } else if constexpr (std::is_same_v<T, TensorFloat32>) {
+  } else if constexpr (kIs<T, TensorFloat32>) {
     const uint32_t rounded[4] = {round_to_tf32(a[0]), round_to_tf32(a[1]), round_to_tf32(a[2]),
                                  round_to_tf32(a[3])};
     mma<T>(c, rounded, round_to_tf32(b0), round_to_tf32(b1));

@@ -32,6 +32,7 @@ struct Launch {
   int threads, shared_bytes;
   Step step;
   int cluster = 1;
+  bool tight = false;
 };
 
 // The launches of one pass, and the byte offsets of its workspace.
@@ -151,9 +152,19 @@ class Schedule {
   }
 
   Launch backward_launch(Step step) const {
-    const int per_item = settings_.masked ? 3 : 2;
-    const int fixed_bytes = 2 * tile_bytes(width_) + tile_bytes(kTileRows);
-    return with_ring(&KernelSet::backward, step, fixed_bytes, per_item, 2 * per_item);
+    const int per_item = settings_.masked ? 3 : 2, tile = tile_bytes(width_);
+    int fixed_bytes = 2 * tile + tile_bytes(kTileRows);
+    // How many queries' words fit beside the shortest ring, in whole tiles.
+    const auto room = [&] {
+      const int spare = card_.shared_bytes - kHeaderBytes - fixed_bytes - per_item * tile;
+      return spare / (4 * kTileRows) * kTileRows;
+    };
+    const bool tight = room() <= 0 && settings_.masked && width_ == kTileRows;
+    if (tight) fixed_bytes -= tile;
+    if (room() > 0 && step.q_chunk > room()) step = divide(divide_up(settings_.full.q_len, room()));
+    Launch launch = with_ring(&KernelSet::backward, step, fixed_bytes, per_item, 2 * per_item);
+    launch.tight = tight;
+    return launch;
   }
 
   Launch gather_launch() const {

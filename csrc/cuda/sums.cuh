@@ -78,7 +78,7 @@ INFORMER_DEVICE void broadcast_row(const Rows<T>& out, Span span, const float* w
   constexpr int kRowsAtOnce = kThreads / kRowVectors;
 #pragma unroll 1
   for (int tile = 0; tile < span.tiles(); ++tile) {
-    repeat<kTileRows / kRowsAtOnce>(out.aligned, [&](int i) {
+    repeat<kTileRows / kRowsAtOnce>(out.regular(), [&](int i) {
       const int r = i * kRowsAtOnce + thread_index() / kRowVectors;
       out.store(weights[tile * kTileRows + r] == 0 ? -1 : span.tile_begin(tile) + r, column,
                 vector);

@@ -14,7 +14,7 @@ INFORMER_DEVICE uint32_t larger(uint32_t a, uint32_t b) { return a > b ? a : b; 
 
 template <typename T>
 INFORMER_DEVICE float to_float(T x) {
-  if constexpr (std::is_same_v<T, Half>) {
+  if constexpr (kIs<T, Half>) {
     return half_to_float(x.bits);
   } else {
     return from_bits(static_cast<uint32_t>(x.bits) << (32 - 8 * sizeof(T)));
@@ -64,11 +64,11 @@ struct Span {
   }
 };
 
-// Calls `visit(0)` to `visit(kCount - 1)`. The test of `aligned` is made once, out here, so that
+// Calls `visit(0)` to `visit(kCount - 1)`. The test of `regular` is made once, out here, so that
 // the usual case is straight-line code and the other stays small.
 template <int kCount, int kUnroll = kCount, typename Visit>
-INFORMER_DEVICE void repeat(bool aligned, Visit visit) {
-  if (aligned) {
+INFORMER_DEVICE void repeat(bool regular, Visit visit) {
+  if (regular) {
 #pragma unroll kUnroll
     for (int i = 0; i < kCount; ++i) visit(i);
   } else {
@@ -87,10 +87,21 @@ struct Rows {
   int64_t stride;
   int width;
   bool aligned;
+  Order order;  // only general kernels read it
 
-  INFORMER_DEVICE T* at(int row, int column) const { return data + row * stride + column; }
-  // The same, in one instruction, if `aligned`.
+  // Whether rows are aligned, and need no look-up.
+  INFORMER_DEVICE bool regular() const {
+    if constexpr (kGeneral<T>) return aligned && !order.positions;
+    return aligned;
+  }
+
+  INFORMER_DEVICE T* at(int row, int column) const {
+    if constexpr (kGeneral<T>) row = position(order, row);
+    return data + row * stride + column;
+  }
+  // The same, in one instruction, if `aligned`. `fetch` asks for row -1 too, but does not read it.
   INFORMER_DEVICE Vector* vector_at(int row, int column) const {
+    if constexpr (kGeneral<T>) row = position(order, row < 0 ? 0 : row);
     const int row_bytes = static_cast<int>(stride * sizeof(T));
     return reinterpret_cast<Vector*>(reinterpret_cast<char*>(data + column) +
                                      int64_t{row} * row_bytes);
@@ -161,7 +172,7 @@ struct Tile {
     constexpr int kRowsAtOnce = kThreads / kRowVectors;
     const unsigned thread = unhoisted(thread_index());
     const int first = thread / kRowVectors, column = thread % kRowVectors * kPerVector<T>;
-    repeat<kTileRows / kRowsAtOnce, 4>(source.aligned, [&](int i) {
+    repeat<kTileRows / kRowsAtOnce, 4>(source.regular(), [&](int i) {
       const int r = first + i * kRowsAtOnce;
       source.fetch(at(r, column), row_of(r), column);
     });

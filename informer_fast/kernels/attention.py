@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from informer_fast.kernels import arguments, dispatch, ops
 from informer_fast.kernels.arguments import Options, Seed
-from informer_fast.kernels.padding import plan_packing
+from informer_fast.kernels.padding import UNPADDED, Padding, plan_padding
 from informer_fast.kernels.problem import Outputs
 from informer_fast.kernels.sampler import draw_eager_seed, draw_seed
 
@@ -27,26 +27,26 @@ class ProbSparseAttentionFunction(torch.autograd.Function, metaclass=_TracedThro
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, call: list[Any]) -> Tensor:
-        # autograd charges for every tensor it sees, so `call` brings the prepared kernels and the
-        # inputs, and takes back the selection.
-        prepared, inputs = call
+        # autograd charges for every tensor it sees, so `call` brings the prepared kernels, the
+        # inputs and their padding, and takes back the selection.
+        prepared, inputs, padding = call
         out, selected, lse = prepared.forward(inputs)
         call.append(selected)
         seed = inputs.seed if prepared.plan.dropout_p else 0
         own_seed = seed if isinstance(seed, int) else seed.clone()  # the caller may change theirs
-        ctx.kept = prepared, own_seed, inputs.extents, selected, lse
+        ctx.kept = prepared, own_seed, padding, selected, lse
         ctx.save_for_backward(q, k, v, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, out = ctx.saved_tensors
-        prepared, seed, extents, selected, lse = ctx.kept
+        prepared, seed, padding, selected, lse = ctx.kept
         if torch.is_grad_enabled() or type(grad_out) is not Tensor:
             # The op is what refuses a second derivative, and what tensor subclasses understand.
-            shared = extents, *ops.seed_arguments(seed), *prepared.options
+            shared = ops.shared_arguments(padding, seed, prepared.options)
             return *ops.backward_op(grad_out, out, selected, lse, q, k, v, *shared), None
-        inputs = dispatch.gather_inputs(q, k, v, seed, None, extents)
+        inputs = dispatch.gather_inputs(q, k, v, seed, None, *padding)
         return *prepared.backward(inputs, Outputs(out, selected, lse), grad_out), None
 
 
@@ -117,24 +117,19 @@ def probsparse_attention(  # type: ignore[misc]
     q, k, v = _autocast(q, k, v)
     if sample_index is not None:
         arguments.check_tensor("sample_index", sample_index)
+
+    padding = UNPADDED
+    if key_padding_mask is not None or query_padding_mask is not None:
+        if sample_index is not None:
+            raise ValueError("sample_index cannot be combined with a padding mask")
+        checked = Options(*options)
+        arguments.check_call(q, k, v, checked)
+        padding = plan_padding(q, k, query_padding_mask, key_padding_mask, checked)
+
     attend = _attend_eagerly if eager else _attend_through_op
-
-    if key_padding_mask is None and query_padding_mask is None:
-        out, selected = attend(q, k, v, sample_index, None, seed, options)
-        # A copy, because the backward pass reads the original.
-        return (out, selected.clone()) if return_selected else out
-
-    if sample_index is not None:
-        raise ValueError("sample_index cannot be combined with a padding mask")
-    checked = Options(*options)
-    arguments.check_call(q, k, v, checked)
-    queries, keys, extents = plan_packing(
-        q, k, query_padding_mask, key_padding_mask, checked, eager
-    )
-    packed = queries.pack(q), keys.pack(k), keys.pack(v)
-    out, selected = attend(*packed, None, extents, seed, options)
-    out = queries.unpack(out)
-    return (out, queries.positions(selected)) if return_selected else out
+    out, selected = attend(q, k, v, sample_index, padding, seed, options)
+    # A copy, because the backward pass reads the original.
+    return (out, padding.positions(selected)) if return_selected else out
 
 
 def runs_eagerly(q: Tensor, k: Tensor, v: Tensor) -> bool:
@@ -164,15 +159,15 @@ def _attend_eagerly(
     k: Tensor,
     v: Tensor,
     index: Tensor | None,
-    extents: Tensor | None,
+    padding: Padding,
     seed: Seed | None,
     options: tuple[Any, ...],
 ) -> tuple[Tensor, Tensor]:
     prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
     plan = prepared.plan
     seed = _checked_seed(q, plan.device, index, seed, plan.dropout_p, draw_eager_seed)
-    call: list[Any] = [prepared, dispatch.gather_inputs(q, k, v, seed, index, extents)]
-    return _apply(q, k, v, call), call[2]
+    call: list[Any] = [prepared, dispatch.gather_inputs(q, k, v, seed, index, *padding), padding]
+    return _apply(q, k, v, call), call[3]
 
 
 def _attend_through_op(
@@ -180,14 +175,14 @@ def _attend_through_op(
     k: Tensor,
     v: Tensor,
     index: Tensor | None,
-    extents: Tensor | None,
+    padding: Padding,
     seed: Seed | None,
     options: tuple[Any, ...],
 ) -> tuple[Tensor, Tensor]:
     checked = Options(*options)
     arguments.check_call(q, k, v, checked)
     seed = _checked_seed(q, q.device, index, seed, checked.dropout_p, draw_seed)
-    return ops.forward_op(q, k, v, index, extents, *ops.seed_arguments(seed), *checked)[:2]
+    return ops.forward_op(q, k, v, index, *ops.shared_arguments(padding, seed, checked))[:2]
 
 
 def _checked_seed(

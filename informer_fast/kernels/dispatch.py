@@ -32,10 +32,6 @@ class Prepared:
     def forward(self, inputs: Inputs) -> Outputs:
         empty, (out, selected, lse) = self._empty, self._output_layouts
         outputs = Outputs(empty(*out), empty(*selected), empty(*lse))
-        if inputs.extents is not None:
-            outputs.out.zero_()
-            outputs.selected.fill_(-1)
-            outputs.lse.zero_()
         if self._has_heads:
             self.kernels.forward(inputs, outputs)
         return outputs
@@ -43,9 +39,6 @@ class Prepared:
     def backward(self, inputs: Inputs, outputs: Outputs, grad_out: Tensor) -> tuple[Tensor, ...]:
         empty, (q, k, v) = self._empty, self._grad_layouts
         grads = Gradients(with_dense_rows(grad_out), empty(*q), empty(*k), empty(*v))
-        if inputs.extents is not None:
-            for grad in grads[1:]:
-                grad.zero_()
         if self._has_heads:
             self.kernels.backward(inputs, outputs, grads)
         return grads[1:]
@@ -112,7 +105,14 @@ def with_dense_rows(tensor: Tensor) -> Tensor:
 
 
 def gather_inputs(
-    q: Tensor, k: Tensor, v: Tensor, seed: Seed, index: Tensor | None, extents: Tensor | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    seed: Seed,
+    index: Tensor | None,
+    extents: Tensor | None,
+    query_order: Tensor | None = None,
+    key_order: Tensor | None = None,
 ) -> Inputs:
     """Bring checked arguments into the form that `Inputs` promises."""
     if type(seed) is not int and seed.is_cpu:  # type: ignore[union-attr]
@@ -125,4 +125,4 @@ def gather_inputs(
             index = index.to(q.device, non_blocking=q.is_cuda and not index.is_pinned())
     if not q.stride()[3] == k.stride()[3] == v.stride()[3] == 1:
         q, k, v = map(with_dense_rows, (q, k, v))
-    return Inputs(q, k, v, seed, index, extents)
+    return Inputs(q, k, v, seed, index, extents, query_order, key_order)

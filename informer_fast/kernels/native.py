@@ -60,7 +60,7 @@ def settings(plan: Plan) -> tuple[Any, ...]:
 
 
 def operands(inputs: Inputs, outputs: Outputs) -> tuple[Any, ...]:
-    q, k, v, seed, index, extents = inputs
+    q, k, v, seed, index, extents, query_order, key_order = inputs
     out, selected, lse = outputs
     return (
         (q.data_ptr(), q.stride()),
@@ -72,6 +72,8 @@ def operands(inputs: Inputs, outputs: Outputs) -> tuple[Any, ...]:
         (seed, 0) if isinstance(seed, int) else (0, seed.data_ptr()),
         0 if index is None else index.data_ptr(),
         0 if extents is None else extents.data_ptr(),
+        0 if query_order is None else query_order.data_ptr(),
+        0 if key_order is None else key_order.data_ptr(),
     )
 
 

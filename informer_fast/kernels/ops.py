@@ -6,15 +6,19 @@ import torch
 from torch import Tensor
 
 from informer_fast.kernels import allocation, arguments, dispatch
-from informer_fast.kernels.arguments import Signature
+from informer_fast.kernels.arguments import Options, Signature
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.padding import Padding
 from informer_fast.kernels.problem import Inputs, Outputs
 
 # The seed is `seed_tensor` when there is one, and `seed` otherwise. `Options` follow, in order.
+# Saved programs record these calls, so a new argument goes last and has a default.
 _SHARED = (
     "Tensor? extents, Tensor? seed_tensor, SymInt seed, int factor, float? scale, bool masked, "
-    "str masked_fill, SymInt? n_top, float dropout_p, str backend"
+    "str masked_fill, SymInt? n_top, float dropout_p, str backend, "
+    "Tensor? query_order=None, Tensor? key_order=None"
 )
+_OPTION_COUNT = len(Options._fields)
 _FORWARD = f"(Tensor q, Tensor k, Tensor v, Tensor? sample_index, {_SHARED})"
 _BACKWARD = (
     "(Tensor grad_out, Tensor out, Tensor selected, Tensor lse, Tensor q, Tensor k, Tensor v, "
@@ -31,17 +35,28 @@ def _checked(
     extents: Tensor | None,
     seed_tensor: Tensor | None,
     seed: int,
-    *options: Any,
+    *rest: Any,
 ) -> tuple[dispatch.Prepared, Inputs]:
     """Anyone can call a registered op, so nothing that reaches a kernel is taken on trust."""
+    # The dispatcher leaves out trailing arguments that have their defaults.
+    options, orders = rest[:_OPTION_COUNT], list(rest[_OPTION_COUNT:])
     prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
     plan = prepared.plan
     if index is not None:
         arguments.check_sample_index(index, plan.q_len, plan.device)
     if extents is not None:
+        if index is not None:
+            raise ValueError("sample_index cannot be combined with extents")
         extents = _expect("extents", extents, (plan.batch, 4), torch.int32, q).contiguous()
+    for i, (order, length) in enumerate(zip(orders, (plan.q_len, plan.k_len), strict=False)):
+        if order is not None:
+            if extents is None:
+                raise ValueError("a row order needs extents")
+            orders[i] = _expect(
+                "an order", order, (plan.batch, length), torch.int64, q
+            ).contiguous()
     checked_seed = arguments.check_seed(seed if seed_tensor is None else seed_tensor, plan.device)
-    return prepared, dispatch.gather_inputs(q, k, v, checked_seed, index, extents)
+    return prepared, dispatch.gather_inputs(q, k, v, checked_seed, index, extents, *orders)
 
 
 def _expect(name: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, q: Tensor) -> Tensor:
@@ -82,7 +97,7 @@ def _empty(like: Tensor, layouts: tuple[allocation.Layout, ...]) -> tuple[Tensor
 
 @forward_op.register_fake
 def _(*args: Any) -> tuple[Tensor, ...]:
-    q, v, options = args[0], args[2], arguments.Options(*args[7:])
+    q, v, options = args[0], args[2], Options(*args[7 : 7 + _OPTION_COUNT])
     n_top = row_count(q.shape[2], options.factor, options.n_top)
     return _empty(q, allocation.output_layouts(Signature.of(q), Signature.of(v), n_top))
 
@@ -93,14 +108,15 @@ def _(*args: Any) -> tuple[Tensor, ...]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    q, k, v, _, extents, seed_tensor, *ctx.scalars = inputs
+    q, k, v, _, extents, seed_tensor, *ctx.scalars, query_order, key_order = inputs
     ctx.mark_non_differentiable(*output[1:])
-    ctx.save_for_backward(*output, q, k, v, extents, seed_tensor)
+    ctx.save_for_backward(*output, q, k, v, extents, seed_tensor, query_order, key_order)
 
 
 def _differentiate(ctx: Any, grad_out: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
-    grads = backward_op(grad_out, *ctx.saved_tensors, *ctx.scalars)
-    return *grads, *[None] * (3 + len(ctx.scalars))
+    *tensors, query_order, key_order = ctx.saved_tensors
+    grads = backward_op(grad_out, *tensors, *ctx.scalars, query_order, key_order)
+    return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
 
 
 def _refuse_second_derivative(ctx: Any, *_: Tensor) -> None:
@@ -111,6 +127,7 @@ forward_op.register_autograd(_differentiate, setup_context=_save)
 backward_op.register_autograd(_refuse_second_derivative)
 
 
-def seed_arguments(seed: arguments.Seed) -> tuple[Tensor | None, int]:
-    """A seed as the ops take it."""
-    return (seed, 0) if isinstance(seed, Tensor) else (None, seed)
+def shared_arguments(padding: Padding, seed: arguments.Seed, options: Options) -> tuple[Any, ...]:
+    """Those that both ops end with."""
+    seeds = (seed, 0) if isinstance(seed, Tensor) else (None, seed)
+    return padding.extents, *seeds, *options, padding.query_order, padding.key_order

@@ -38,9 +38,15 @@ class Inputs(NamedTuple):
     v: Tensor
     seed: Seed  # a tensor only on an accelerator, where reading it would stall the host
     sample_index: Tensor | None  # int64 [n] or [Lq,n] on q's device; absent in the backward pass
-    # int32 [B,4]: each sequence's own q_len, k_len, n_top and n_sample, all zero if it is empty.
-    # Kernels neither read nor write past them: the results arrive filled with zeros (and -1s).
+    # With padding, and then without sample_index. int32 [B,4]: each sequence's own q_len, k_len,
+    # n_top and n_sample; it is empty if either length is zero. A backend reads only real rows, and
+    # writes zeros to the others of every result (-1s to `selected`).
     extents: Tensor | None
+    # int64 [B,Lq] and [B,Lk]: the positions of each sequence's real rows, ascending, and then of
+    # its padding, ascending. Without one, the real rows come first. `selected`, the sample and
+    # dropout count real rows only.
+    query_order: Tensor | None = None
+    key_order: Tensor | None = None
 
 
 class Outputs(NamedTuple):

@@ -17,13 +17,28 @@ class Kernels:
 
     def forward(self, inputs: Inputs, outputs: Outputs) -> None:
         with torch.autocast(self.plan.device.type, enabled=False):
-            for part in _unpadded(self.plan, inputs, outputs, None):
-                _forward(*part[:-1])
+            if inputs.extents is None:
+                return _forward(self.plan, 0, inputs, outputs)
+            for result, blank in zip(outputs, (0, -1, 0), strict=True):
+                result.fill_(blank)
+            for plan, first_head, cut, results, queries, _ in _sequences(
+                self.plan, inputs, outputs
+            ):
+                _forward(plan, first_head, cut, results)
+                outputs.out[queries] = results.out
 
     def backward(self, inputs: Inputs, outputs: Outputs, grads: Gradients) -> None:
         with torch.autocast(self.plan.device.type, enabled=False):
-            for part in _unpadded(self.plan, inputs, outputs, grads):
-                _backward(*part)
+            if inputs.extents is None:
+                return _backward(self.plan, 0, inputs, outputs, grads)
+            for grad in grads[1:]:
+                grad.zero_()
+            for plan, first_head, cut, results, queries, keys in _sequences(
+                self.plan, inputs, outputs
+            ):
+                own = Gradients(grads.out[queries], grads.q[queries], grads.k[keys], grads.v[keys])
+                _backward(plan, first_head, cut, results, own)
+                grads.q[queries], grads.k[keys], grads.v[keys] = own[1:]
 
 
 def _forward(plan: Plan, first_head: int, inputs: Inputs, outputs: Outputs) -> None:
@@ -104,25 +119,21 @@ def _row_numbers(v: Tensor) -> Tensor:
     return torch.arange(1, v.shape[2] + 1, device=v.device, dtype=v.dtype)[:, None]
 
 
-def _unpadded(
-    plan: Plan, inputs: Inputs, outputs: Outputs, grads: Gradients | None
-) -> Iterator[tuple[Any, ...]]:
-    """The whole batch or, with padding, each sequence cut to its own extents."""
-    if inputs.extents is None:
-        yield plan, 0, inputs, outputs, grads
-        return
-    for b, (q_len, k_len, n_top, n_sample) in enumerate(inputs.extents.tolist()):
-        if n_top:
+def _sequences(plan: Plan, inputs: Inputs, outputs: Outputs) -> Iterator[tuple[Any, ...]]:
+    """For each sequence with its padding cut out: `_forward`'s arguments, and the indices of its
+    real queries and keys. Those take copies, which the caller writes back."""
+    q, k, v, seed, _, extents, query_order, key_order = inputs
+    assert extents is not None
+    for b, (q_len, k_len, n_top, n_sample) in enumerate(extents.tolist()):
+        if q_len and k_len:
+            queries, keys = _real_rows(b, q_len, query_order), _real_rows(b, k_len, key_order)
+            selected, lse = (x[b : b + 1, :, :n_top] for x in outputs[1:])
             own = replace(plan, q_len=q_len, k_len=k_len, n_top=n_top, n_sample=n_sample)
-            q, k, v = _cut(b, inputs[:3], q_len, k_len, k_len)
-            yield (
-                own,
-                b * plan.heads,
-                inputs._replace(q=q, k=k, v=v),
-                Outputs(*_cut(b, outputs, q_len, n_top, n_top)),
-                grads and Gradients(*_cut(b, grads, q_len, q_len, k_len, k_len)),
-            )
+            cut = Inputs(q[queries], k[keys], v[keys], seed, None, None)
+            results = Outputs(outputs.out[queries], selected, lse)
+            yield own, b * plan.heads, cut, results, queries, keys
 
 
-def _cut(b: int, tensors: tuple[Tensor, ...], *lengths: int) -> list[Tensor]:
-    return [x[b : b + 1, :, :length] for x, length in zip(tensors, lengths, strict=True)]
+def _real_rows(b: int, length: int, order: Tensor | None) -> tuple[Any, ...]:
+    rows = torch.arange(length) if order is None else order[b, :length]
+    return slice(b, b + 1), slice(None), rows

@@ -104,3 +104,10 @@ def test_the_registered_ops_check_what_they_are_handed():
         ops.backward_op(out, out, selected[:1], lse, X, X, X, *shared)
     with pytest.raises(ValueError, match="extents must be"):
         ops.forward_op(X, X, X, None, MASK, *shared[1:])
+    extents, order = torch.ones(len(X), 4).int(), MASK.long()
+    with pytest.raises(ValueError, match="order must be"):
+        ops.forward_op(X, X, X, None, extents, *shared[1:], None, order[:, 1:])
+    with pytest.raises(ValueError, match="order needs extents"):
+        ops.forward_op(X, X, X, None, *shared, order)
+    with pytest.raises(ValueError, match="cannot be combined with extents"):
+        ops.forward_op(X, X, X, INDEX, extents, *shared[1:])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from informer_fast import probsparse_attention
-from informer_fast.kernels import dispatch
+from informer_fast.kernels import dispatch, ops
 from informer_fast.kernels.arguments import Options
 from informer_fast.kernels.problem import Inputs
 from tests.kernels import oracle
@@ -160,18 +160,23 @@ def test_large_logits_do_not_overflow(target):
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize(
-    "mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout", "trailing"]
+    "mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout", "at_the_ends"]
 )
 def test_padding_equals_cutting_it_out(target, mode, dtype):
     oracle.skip_unless_served(target, dtype)
     q_len, k_len = (70, 150) if mode in ("cross", "keys", "queries") else (150, 150)
-    tensors = Case(q_len, k_len, batch=5, layout="by_position").tensors(dtype, target.device)
+    head_sizes = {"masked": (64, 64), "cross": (10, 80)}.get(mode, (16, 16))
+    case = Case(q_len, k_len, *head_sizes, batch=5, layout="by_position")
+    tensors = case.tensors(dtype, target.device)
     generator = torch.Generator().manual_seed(0)
     shares = torch.tensor([[0.0], [0.3], [0.9], [1.0], [0.5]])
     key_mask = (torch.rand(5, k_len, generator=generator) < shares).to(target.device)
     query_mask = (torch.rand(5, q_len, generator=generator) < shares.roll(1)).to(target.device)
-    if mode == "trailing":
-        key_mask = key_mask.int().sort().values.bool()
+    if mode == "at_the_ends":
+        trailing = key_mask.int().sort().values.bool()
+        key_mask = torch.stack(
+            [*trailing[:2], trailing[2].flip(0), trailing[3], trailing[4].roll(9)]
+        )
     query_mask = key_mask if q_len == k_len else query_mask
     options = {"masked": SUM, "mean": MEAN, "dropout": {"dropout_p": 0.2}}.get(mode, {})
     masks = {"key_padding_mask": key_mask, "query_padding_mask": query_mask}
@@ -214,20 +219,36 @@ def test_a_repeated_call_gives_the_same_bits(target, options):
 
 
 @pytest.mark.parametrize("shape", [(3,), (40, 3)])
-def test_kernels_clamp_indices_and_extents(target, shape):
+def test_kernels_clamp_sample_indices(target, shape):
     """On a GPU a bad index is reported only after the kernel has run with it."""
     if target.name == "reference":
         pytest.skip("torch checks the reference's indices")
     q, k, v, _ = Case(40).tensors(torch.float32, target.device)
     prepared = dispatch.prepare(q, k, v, shape, Options(backend=target.name))
 
-    def forward(index, extents):
+    def forward(*index):
         index = torch.tensor(index, device=q.device).expand(shape).contiguous()
-        extents = torch.tensor([extents], dtype=torch.int32, device=q.device)
-        return prepared.forward(Inputs(q, k, v, 0, index, extents))
+        return prepared.forward(Inputs(q, k, v, 0, index, None))
 
-    clamped = forward([-(2**40), 7, 2**40], [2**30] * 4)
-    assert all(map(torch.equal, clamped, forward([0, 7, 39], [40, 40, 20, 3])))
+    assert all(map(torch.equal, forward(-(2**40), 7, 2**40), forward(0, 7, 39)))
+
+
+def test_kernels_clamp_extents_and_orders(target):
+    """Anyone can call the registered ops, with any values."""
+    if target.name == "reference":
+        pytest.skip("torch checks the reference's indices")
+    q, k, v, grad_out = Case(40, batch=2).tensors(torch.float32, target.device)
+
+    def run(whole, first, last):
+        extents = torch.tensor([whole, [39, 39, 20, 20]], dtype=torch.int32, device=q.device)
+        orders = [[first, *range(1, 39), last], [first, *range(2, 39), last, 1]]
+        order = torch.tensor(orders, device=q.device)
+        shared = extents, None, 0, *Options(backend=target.name), order, order
+        outputs = ops.forward_op(q, k, v, None, *shared)
+        return *outputs, *ops.backward_op(grad_out, *outputs, q, k, v, *shared)
+
+    wild = run([2**30] * 4, -(2**40) + 7, 2**40 + 7)
+    assert all(map(torch.equal, wild, run([40, 40, 20, 20], 0, 39)))
 
 
 @pytest.mark.parametrize("layout", ["dense", "by_position"])

@@ -110,10 +110,12 @@ def test_one_compiled_graph_serves_every_length(padded):
             assert all(map(torch.equal, got, expected))
 
 
-def test_an_exported_program_keeps_its_gradient():
+@pytest.mark.parametrize("padded", [False, True])
+def test_an_exported_program_keeps_its_gradient(padded):
     class Attention(torch.nn.Module):
         def forward(self, q, k, v):
-            return probsparse_attention(q, k, v, seed=2)
+            mask = k[:, 0, :, 0] > 0 if padded else None
+            return probsparse_attention(q, k, v, seed=2, key_padding_mask=mask)
 
     length = torch.export.Dim("length", min=2, max=4096)
     program = torch.export.export(Attention(), tuple(leaves()), dynamic_shapes=[{2: length}] * 3)

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "cuda/elements.h"
 
@@ -76,7 +75,7 @@ INFORMER_DEVICE float fast_reciprocal(float x) {
 template <typename T>
 INFORMER_DEVICE uint32_t pack(float low, float high) {
   uint32_t word;
-  if constexpr (std::is_same_v<T, Half>) {
+  if constexpr (kIs<T, Half>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
@@ -139,9 +138,9 @@ INFORMER_DEVICE void load_matrices(uint32_t (&out)[4], const void* row) {
 // t + 4 of b's column g; and columns 2t and 2t + 1 of c's row g, then of row g + 8.
 template <typename T>
 INFORMER_DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
-  if constexpr (std::is_same_v<T, Half>) {
+  if constexpr (kIs<T, Half>) {
     INFORMER_MMA("m16n8k16", "f16");
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
+  } else if constexpr (kIs<T, BFloat16>) {
     INFORMER_MMA("m16n8k16", "bf16");
   } else {
     INFORMER_MMA("m16n8k8", "tf32");

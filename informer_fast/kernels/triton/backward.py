@@ -13,13 +13,16 @@ from informer_fast.kernels.triton.head import (
     LOG2_E,
     Head,
     Rows,
+    clear_padding,
+    clear_rows,
     fill_sum,
-    head_rows,
+    key_rows,
     load_rows,
     locate,
     own_span,
     owned_rows,
     partial_addresses,
+    query_rows,
     selected_rows,
     slot_index,
     store_rows,
@@ -42,8 +45,13 @@ class _Top(NamedTuple):
 @triton.jit
 def probsparse_backward(call: Call, grads: Grads, phases: tl.int32, variant: tl.constexpr) -> None:
     head = locate(call, variant)
-    grad_out = head_rows(grads.out, call)
-    grad_q = head_rows(grads.q, call)
+    grad_out = query_rows(grads.out, call, variant)
+    grad_q = query_rows(grads.q, call, variant)
+    if variant.padded and (phases & 1) != 0:
+        grad_k, grad_v = key_rows(grads.k, call, variant), key_rows(grads.v, call, variant)
+        clear_padding(head, grad_q, head.q_len, variant.qk_dim, variant.qk_width, variant)
+        clear_padding(head, grad_k, head.k_len, variant.qk_dim, variant.qk_width, variant)
+        clear_padding(head, grad_v, head.k_len, variant.v_dim, variant.v_width, variant)
     phases = tl.where(head.n_top > 0, phases, 0)
     if (phases & 1) != 0:
         _mark_selected(head, variant)
@@ -51,7 +59,7 @@ def probsparse_backward(call: Call, grads: Grads, phases: tl.int32, variant: tl.
         # A running sum's gradient flows to earlier rows only, so none needs the first split's.
         if tl.program_id(1) >= (1 if variant.masked else 0):
             _sum_fill_gradient(head, grad_out, variant)
-        _clear(head, grad_q, variant)
+        clear_rows(grad_q, 0, head.q_len, variant.qk_dim, variant.qk_width, variant)
     tl.debug_barrier()
     if (phases & 2) != 0:
         _sweep_keys(call, head, grads, variant)
@@ -98,15 +106,6 @@ def _sum_fill_gradient(head: Head, grad_out: Rows, variant: tl.constexpr) -> Non
 
 
 @triton.jit
-def _clear(head: Head, grad_q: Rows, variant: tl.constexpr) -> None:
-    start, end = own_span(head.q_len)
-    zeros = tl.full((variant.blocks.rows, variant.qk_width), 0.0, tl.float32)
-    for first in range(start, end, variant.blocks.rows):
-        rows = first + tl.arange(0, variant.blocks.rows)
-        store_rows(grad_q, rows, rows < end, zeros, variant.qk_dim)
-
-
-@triton.jit
 def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> None:
     """dK and dV of this split's keys, and its part of dQ.
 
@@ -115,7 +114,7 @@ def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> 
     stays tall enough for Hopper's tensor cores however few keys a step takes.
     """
     start, end = own_span(head.k_len)
-    grad_out = head_rows(grads.out, call)
+    grad_out = query_rows(grads.out, call, variant)
     if variant.masked:
         later = fill_sum(head, tl.program_id(1) + 1, tl.num_programs(1), variant)
     else:
@@ -157,16 +156,20 @@ def _sweep_keys(call: Call, head: Head, grads: Grads, variant: tl.constexpr) -> 
                 )
                 tl.debug_barrier()
                 _store_partial(head, first + tile, partial, variant)
-            store_rows(head_rows(grads.v, call), keys, real, tl.trans(grad_v), variant.v_dim)
+            store_rows(
+                key_rows(grads.v, call, variant), keys, real, tl.trans(grad_v), variant.v_dim
+            )
         else:
             softmax, grad_v = _through_values(call, top, keys, real, k, grad_v, variant)
             # Stored early, to free its registers.
-            store_rows(head_rows(grads.v, call), keys, real, tl.trans(grad_v), variant.v_dim)
+            store_rows(
+                key_rows(grads.v, call, variant), keys, real, tl.trans(grad_v), variant.v_dim
+            )
             grad_q, grad_k = _through_logits(
                 call, top, keys, softmax, k, v, grad_q, grad_k, variant
             )
         grad_k *= call.settings.scale
-        store_rows(head_rows(grads.k, call), keys, real, tl.trans(grad_k), variant.qk_dim)
+        store_rows(key_rows(grads.k, call, variant), keys, real, tl.trans(grad_k), variant.qk_dim)
 
     if not variant.many_top:
         _store_partial(head, tile, grad_q, variant)

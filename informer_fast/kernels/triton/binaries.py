@@ -50,6 +50,8 @@ def parameter_types(kernel: Any, variant: Variant) -> dict[str, Any]:
         scratch=f"*fp32:{ALIGNMENT}",
         sample_index="*i64",
         extents="*i32",
+        query_order="*i64",
+        key_order="*i64",
         seed_address="*i64",
         seed_low="u32",
         seed_high="u32",

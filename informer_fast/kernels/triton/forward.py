@@ -11,6 +11,7 @@ import triton.language as tl
 from informer_fast.kernels.triton.head import (
     LOG2_E,
     Head,
+    clear_padding,
     fill_sum,
     load_rows,
     locate,
@@ -30,6 +31,8 @@ from informer_fast.kernels.triton.selection import select
 @triton.jit
 def probsparse_forward(call: Call, phases: tl.int32, variant: tl.constexpr) -> None:
     head = locate(call, variant)
+    if variant.padded and (phases & 4) != 0:
+        _clear_padded_outputs(call, head, variant)
     phases = tl.where(head.n_top > 0, phases, 0)
     if (phases & 1) != 0:
         score(call, head, variant)
@@ -51,6 +54,16 @@ def probsparse_forward(call: Call, phases: tl.int32, variant: tl.constexpr) -> N
         tl.debug_barrier()  # the selected rows overwrite the fill
         for first in tl.range(0, head.n_top, variant.blocks.top, num_stages=1, disable_licm=True):
             _merge(call, head, first + tl.arange(0, variant.blocks.top), variant)
+
+
+@triton.jit
+def _clear_padded_outputs(call: Call, head: Head, variant: tl.constexpr) -> None:
+    clear_padding(head, head.out, head.q_len, variant.v_dim, variant.v_width, variant)
+    start, end = own_span(call.settings.n_top - head.n_top)
+    for first in range(start, end, variant.blocks.top):
+        spare = first + tl.arange(0, variant.blocks.top)
+        tl.store(head.selected + head.n_top + spare, -1, spare < end)
+        tl.store(head.lse + head.n_top + spare, 0.0, spare < end)
 
 
 @triton.jit

@@ -20,6 +20,16 @@ class Rows(NamedTuple):
     stride: tl.tensor
 
 
+class PaddedRows(NamedTuple):
+    """The same in a padded call, whose binary alone looks up where its rows lie."""
+
+    data: tl.tensor
+    stride: tl.tensor
+    length: tl.tensor  # with the padding
+    order: tl.tensor
+    order_length: tl.tensor  # zero if the rows lie in turn
+
+
 class Head(NamedTuple):
     q: Rows
     k: Rows
@@ -49,11 +59,28 @@ def is_given(pointer: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def head_rows(tensor: Strided, call: Call) -> Rows:
+def _head_rows(
+    tensor: Strided, call: Call, orders: tl.tensor, length: tl.tensor, variant: tl.constexpr
+) -> Rows:
     batch = (tl.program_id(0) // call.settings.heads).to(tl.int64)
     head = (tl.program_id(0) % call.settings.heads).to(tl.int64)
     offset = batch * tensor.batch_stride + head * tensor.head_stride
-    return Rows(tensor.data + offset, tensor.row_stride)
+    if variant.padded:
+        order, order_length = orders + batch * length, tl.where(is_given(orders), length, 0)
+        rows = PaddedRows(tensor.data + offset, tensor.row_stride, length, order, order_length)
+    else:
+        rows = Rows(tensor.data + offset, tensor.row_stride)
+    return rows
+
+
+@triton.jit
+def query_rows(tensor: Strided, call: Call, variant: tl.constexpr) -> Rows:
+    return _head_rows(tensor, call, call.query_order, call.settings.q_len, variant)
+
+
+@triton.jit
+def key_rows(tensor: Strided, call: Call, variant: tl.constexpr) -> Rows:
+    return _head_rows(tensor, call, call.key_order, call.settings.k_len, variant)
 
 
 @triton.jit
@@ -74,10 +101,10 @@ def locate(call: Call, variant: tl.constexpr) -> Head:
         k_len = q_len
     scratch = call.scratch + index * full.scratch_per_head
     return Head(
-        head_rows(call.q, call),
-        head_rows(call.k, call),
-        head_rows(call.v, call),
-        head_rows(call.out, call),
+        query_rows(call.q, call, variant),
+        key_rows(call.k, call, variant),
+        key_rows(call.v, call, variant),
+        query_rows(call.out, call, variant),
         call.selected + index * full.n_top,
         call.lse + index * full.n_top,
         q_len,
@@ -100,6 +127,15 @@ def own_span(length: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def _row_addresses(tensor: Rows, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+    """`[rows, 1]`. Positions are clamped, as the extents are."""
+    if len(tensor) > 2:  # PaddedRows
+        positions = tl.load(tensor.order + rows, wanted & (rows < tensor.order_length), rows)
+        rows = clamp(positions, 0, tensor.length - 1)
+    return tensor.data + rows.to(tl.int64)[:, None] * tensor.stride
+
+
+@triton.jit
 def load_rows(
     tensor: Rows, rows: tl.tensor, wanted: tl.tensor, dim: tl.constexpr, width: tl.constexpr
 ) -> tl.tensor:
@@ -108,7 +144,7 @@ def load_rows(
     mask = wanted[:, None]
     if dim < width:
         mask = mask & (columns < dim)
-    return tl.load(tensor.data + rows.to(tl.int64)[:, None] * tensor.stride + columns, mask, 0.0)
+    return tl.load(_row_addresses(tensor, rows, wanted) + columns, mask, 0.0)
 
 
 @triton.jit
@@ -119,8 +155,39 @@ def store_rows(
     mask = wanted[:, None]
     if dim < tile.shape[1]:
         mask = mask & (columns < dim)
-    addresses = tensor.data + rows.to(tl.int64)[:, None] * tensor.stride + columns
+    addresses = _row_addresses(tensor, rows, wanted) + columns
     tl.store(addresses, tile.to(tensor.data.dtype.element_ty), mask)
+
+
+@triton.jit
+def clear_rows(
+    tensor: Rows,
+    begin: tl.tensor,
+    count: tl.tensor,
+    dim: tl.constexpr,
+    width: tl.constexpr,
+    variant: tl.constexpr,
+) -> None:
+    """Zeros this split's share of `count` rows from `begin` on."""
+    start, end = own_span(count)
+    zeros = tl.full((variant.blocks.rows, width), 0.0, tl.float32)
+    for first in range(start, end, variant.blocks.rows):
+        rows = first + tl.arange(0, variant.blocks.rows)
+        store_rows(tensor, begin + rows, rows < end, zeros, dim)
+
+
+@triton.jit
+def clear_padding(
+    head: Head,
+    tensor: PaddedRows,
+    length: tl.tensor,
+    dim: tl.constexpr,
+    width: tl.constexpr,
+    variant: tl.constexpr,
+) -> None:
+    """Zeros a result's rows after the sequence's `length`, or all if the sequence is empty."""
+    real = tl.where(head.n_top > 0, length, 0)
+    clear_rows(tensor, real, tensor.length - real, dim, width, variant)
 
 
 @triton.jit

@@ -48,7 +48,9 @@ def find_card(device: torch.device, dtype: torch.dtype) -> Card:
     return Card(capability, found.multi_processor_count)
 
 
-def choose_variant(plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32: bool) -> Variant:
+def choose_variant(
+    plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32: bool, has_padding: bool = False
+) -> Variant:
     """`direction` indexes `KERNELS`."""
     blocks = tiles.backward if direction == _BACKWARD else tiles.forward
     return Variant(
@@ -63,6 +65,7 @@ def choose_variant(plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32
         dropout=plan.dropout_p > 0,
         per_query=direction == _FORWARD and plan.per_query,
         many_top=direction == _BACKWARD and plan.n_top > blocks.top,
+        padded=has_padding,
         aligned=aligned,
         precision="tf32" if tf32 else tiles.exact_precision,
         exact_precision=tiles.exact_precision,
@@ -110,7 +113,7 @@ class Kernels:
         self._has_tf32 = plan.dtype == torch.float32 and self.card.capability >= 80
         self._device = plan.device.index or 0
         self._empty = allocation.allocator(plan.device)
-        self._runners: dict[tuple[int, bool, bool], tuple[Callable[..., None], Variant]] = {}
+        self._runners: dict[tuple[int, bool, bool, bool], tuple[Callable[..., None], Variant]] = {}
         if not INTERPRETED:
             self._load_likely_variants()
 
@@ -150,7 +153,7 @@ class Kernels:
     def _launch(
         self, direction: int, inputs: Inputs, outputs: Outputs, grads: tuple[Tensor, ...]
     ) -> None:
-        q, k, v, seed, index, extents = inputs
+        q, k, v, seed, index, extents, query_order, key_order = inputs
         out, selected, lse = outputs
         tensors = []
         address_bits = stride_bits = 0
@@ -161,7 +164,7 @@ class Kernels:
             stride_bits |= batch | head | row
             tensors.append((tensor if INTERPRETED else address, batch, head, row))
         aligned = not (address_bits % ALIGNMENT or stride_bits & self._stride_mask)
-        key = direction, aligned, self._tf32_allowed()
+        key = direction, aligned, self._tf32_allowed(), extents is not None
         run, variant = self._runners.get(key) or self._load(*key)
 
         # Allocated for each call: streams, threads and captured graphs then never share one.
@@ -178,6 +181,8 @@ class Kernels:
             _pointer(scratch),
             _NULL_I64 if index is None else _pointer(index),
             _NULL_I32 if extents is None else _pointer(extents),
+            _NULL_I64 if query_order is None else _pointer(query_order),
+            _NULL_I64 if key_order is None else _pointer(key_order),
             *seed_parts,
             self._settings,
         )

@@ -45,9 +45,11 @@ class Call(NamedTuple):
     selected: Any
     lse: Any
     scratch: Any
-    # These three may be null, which keeps them from multiplying the variants.
+    # These five may be null, which keeps them from multiplying the variants.
     sample_index: Any
     extents: Any
+    query_order: Any
+    key_order: Any
     seed_address: Any
     seed_low: Any
     seed_high: Any
@@ -76,6 +78,7 @@ class Variant:
     dropout: bool
     per_query: bool  # forward only
     many_top: bool  # backward only: the selected queries do not fit one tile
+    padded: bool  # the call has extents
     aligned: bool  # every row starts on a 16-byte boundary
     precision: str  # of matrix products
     exact_precision: str  # of those that also sum V

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import importlib.util
+import itertools
 import os
 import subprocess
 import sysconfig
@@ -17,24 +18,30 @@ from informer_fast.kernels import cuda
 
 ROOT = Path(__file__).parents[3]
 SHIM = Path(__file__).parent / "shim"
-ELEMENTS = ("Float32", "TensorFloat32", "Half", "BFloat16")
+ELEMENTS = ("Float32", "Half", "BFloat16", "TensorFloat32")
 # Fibers switch stacks behind the sanitizer's back; UBSan still checks the bounds of local arrays.
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "--param=asan-stack=0")
 # Names a build that replaces the plain one, in the subprocesses that test such builds.
 LIBRARY_VARIABLE = "INFORMER_SHIM_LIBRARY"
 
 
+def definitions(element, general):
+    return f"-DINFORMER_ELEMENT={element}", f"-DINFORMER_GENERAL={general:d}"
+
+
 def build(flags=("-O2",), csrc=ROOT / "csrc", only=None):
     """The path of the module. Objects are cached under build/ by their preprocessed source.
 
-    With `only`, that element type alone is taken from `csrc`, which saves compiling the others.
+    With `only`, the usual kernels of that element type alone are taken from `csrc`, which saves
+    compiling the others.
     """
     units = [[SHIM / "fibers.cpp"], [ROOT / "csrc/cuda/module.cpp", "-O1"]]
-    for element in ELEMENTS:
-        tree = csrc if only in (None, element) else ROOT / "csrc"
-        units.append(
-            ["-xc++", tree / "cuda/kernels.cu", f"-I{tree}", f"-DINFORMER_ELEMENT={element}"]
-        )
+    for element, general in itertools.product(ELEMENTS, (0, 1)):
+        tree = csrc if only is None or (only == element and not general) else ROOT / "csrc"
+        unit = ["-xc++", tree / "cuda/kernels.cu", f"-I{tree}", *definitions(element, general)]
+        if element == "TensorFloat32":  # no CPU call runs it
+            unit += ["-O0", "-fno-sanitize=all"]
+        units.append(unit)
     includes = (SHIM, ROOT / "csrc", pybind11.get_include(), sysconfig.get_path("include"))
     common = ["-std=c++17", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing"]
     common += ["-fcf-protection=none", *(f"-I{path}" for path in includes)]
@@ -72,13 +79,14 @@ def _module():
 class HostKernels(cuda.Kernels):
     """The `cuda` backend on CPU tensors."""
 
-    def __init__(self, plan, tuning=None, order="forward"):
-        self._order = order
+    def __init__(self, plan, tuning=None, order="forward", shared_bytes=227 << 10):
+        """`shared_bytes` is the most that a block may have; by default an H100's."""
+        self._variables = {"INFORMER_SHIM_ORDER": order, "INFORMER_SHIM_SHARED": str(shared_bytes)}
         super().__init__(plan, tuning)
 
     def _load(self, plan):
         return _module()
 
     def _on_device(self, device, launch, *arguments):
-        with mock.patch.dict(os.environ, INFORMER_SHIM_ORDER=self._order):
+        with mock.patch.dict(os.environ, self._variables):
             return launch(*arguments, 0)

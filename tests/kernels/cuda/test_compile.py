@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.kernels.cuda.host import ELEMENTS, ROOT
+from tests.kernels.cuda.host import ELEMENTS, ROOT, definitions
 
 pytestmark = pytest.mark.skipif(shutil.which("nvcc") is None, reason="needs nvcc")
 
@@ -18,20 +18,26 @@ PRODUCTS = {
 }
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("element", ELEMENTS)
-def test_kernels_use_tensor_cores_without_spills_or_atomics(element, architecture, tmp_path):
+BUILDS = [(element, False, sm) for element in ELEMENTS for sm in ("sm_80", "sm_90")]
+# To save time, only the general kernels of an H100's padded calls and of the tight layout.
+BUILDS += [("BFloat16", True, "sm_90"), ("Float32", True, "sm_80")]
+
+
+@pytest.mark.parametrize(("element", "general", "architecture"), BUILDS)
+def test_kernels_use_tensor_cores_without_spills_or_atomics(
+    element, general, architecture, tmp_path
+):
     command = [
         *("nvcc", "-std=c++17", "-O3", f"-arch={architecture}", "-cubin", "-Xptxas=-v", "--keep"),
         *("-Werror=all-warnings", f"-I{ROOT}/csrc", f"-I{ROOT}/csrc/cuda"),
-        *(f"-DINFORMER_ELEMENT={element}", ROOT / "csrc/cuda/kernels.cu"),
+        *(*definitions(element, general), ROOT / "csrc/cuda/kernels.cu"),
     ]
     report = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stderr
 
     stack_bytes = dict(re.findall(r"properties for (\w+)\s+(\d+) bytes stack frame", report))
-    assert len(stack_bytes) == 9  # three kernels at three widths
+    assert len(stack_bytes) == (6 if general else 9)  # two or three kernels, at three widths
     assert {name: size for name, size in stack_bytes.items() if size != "0"} == {}
     for kernel in (tmp_path / "kernels.ptx").read_text().split(".entry ")[1:]:
         assert f"mma.sync.aligned.{PRODUCTS[element]}" in kernel

@@ -58,13 +58,15 @@ def test_a_removed_barrier_is_caught_in_both_orders(tmp_path):
 
 
 def test_a_late_wait_and_a_missing_one_are_caught(tmp_path):
-    wait, locate = "  wait_for_earlier_kernels();\n", "  const Block<T, kWidth> block(arguments);\n"
+    wait, later = "  wait_for_earlier_kernels();\n", "  if (block.step.phases != kMergeQueries)"
+    late = ("backward.cuh", wait, ""), ("backward.cuh", later, wait + later)
     start = "void forward_kernel(INFORMER_PARAMETER Arguments arguments) {\n"
-    # A block reads its extents as it is located, but only in a padded call.
-    late = "forward.cuh", start + wait + locate, start + locate + wait
-    missing = "backward.cuh", wait, "  return;\n"
-    library = host.build(csrc=planted(tmp_path, late, missing), only="Half")
-    for case, error in (("self", "used before waiting"), ("usual", "ended without waiting")):
+    missing = "forward.cuh", start, start + "if (arguments.problem.masked) return;"
+    library = host.build(csrc=planted(tmp_path, *late, missing), only="Half")
+    for case, error in (
+        ("usual", "used before waiting"),
+        ("usual_masked", "ended without waiting"),
+    ):
         result = run_shared_cases(library, f"shim-whole-forward-{case}-torch.float16", False)
         assert error in result.stderr
 

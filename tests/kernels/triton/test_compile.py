@@ -66,6 +66,13 @@ def test_rare_calls_fit(measure, capability, name):
     check_fits(measure(capability, **RARE_CALLS[name]), capability)
 
 
+@pytest.mark.parametrize("capability", [80, 90])
+def test_padded_calls_fit_and_keep_their_wide_copies(measure, capability):
+    kernels = measure(capability, padded=True)
+    check_fits(kernels, capability)
+    assert all(kernel.async_copies for kernel in kernels)
+
+
 @pytest.mark.parametrize("capability", [75, 100, 120])
 def test_older_and_newer_cards(measure, capability):
     check_fits(measure(capability, dtype=torch.float16, **DECODER), capability)

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <type_traits>
 
 #include "cuda/elements.h"
 #include "fibers.h"
@@ -72,7 +71,7 @@ inline float half_to_float(uint16_t bits) { return bit_cast<_Float16>(bits); }
 template <typename T>
 uint32_t pack(float low, float high) {
   const auto round = [](float x) -> uint32_t {
-    if (std::is_same_v<T, Half>) return bit_cast<uint16_t>(static_cast<_Float16>(x));
+    if (kIs<T, Half>) return bit_cast<uint16_t>(static_cast<_Float16>(x));
     return std::isnan(x) ? 0x7FFF : (to_bits(x) + 0x7FFF + (to_bits(x) >> 16 & 1)) >> 16;
   };
   return round(low) | round(high) << 16;
@@ -111,7 +110,7 @@ template <typename T>
 void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b_low, uint32_t b_high) {
   constexpr int kPerWord = 4 / sizeof(T);
   const auto decode = [](uint32_t word, int i) {
-    if (std::is_same_v<T, Half>) return half_to_float(word >> 16 * i);
+    if (kIs<T, Half>) return half_to_float(word >> 16 * i);
     return from_bits(kPerWord == 2 ? word >> 16 * i << 16 : word & ~0x1FFFu);
   };
   // [row or column][low or high half of k][element of the word]

@@ -1,6 +1,7 @@
 // The host twin of csrc/cuda/hardware/runtime.cuh.
 #pragma once
 
+#include <cstdlib>
 #include <type_traits>
 
 #include "cuda/schedule.h"
@@ -8,7 +9,7 @@
 
 namespace informer::cuda {
 
-inline Card describe_card(int) { return {132, 227 << 10}; }  // an H100
+inline Card describe_card(int) { return {132, std::atoi(std::getenv("INFORMER_SHIM_SHARED"))}; }
 inline bool prepare_kernel(Kernel, const Card&) { return true; }
 
 inline int cluster_capacity(Kernel, const Launch& launch) {
@@ -17,7 +18,7 @@ inline int cluster_capacity(Kernel, const Launch& launch) {
 
 // The same arguments with every address moved to where nothing is mapped. Null stays null.
 inline Arguments out_of_reach(Arguments a) {
-  static_assert(sizeof(Arguments) == 440, "list any new address below");
+  static_assert(sizeof(Arguments) == 456, "list any new address below");
   const auto move = [](auto*&... addresses) {
     ((addresses = reinterpret_cast<std::decay_t<decltype(addresses)>>(
           addresses ? reinterpret_cast<uintptr_t>(addresses) | uintptr_t{1} << 54 : 0)),
@@ -27,7 +28,7 @@ inline Arguments out_of_reach(Arguments a) {
   Gradients& g = a.gradients;
   Workspace& w = a.workspace;
   move(p.q.data, p.k.data, p.v.data, p.out.data, g.out.data, g.q.data, g.k.data, g.v.data);
-  move(p.selected, p.lse, p.seed_address, p.sample_index, p.extents);
+  move(p.selected, p.lse, p.seed_address, p.sample_index, p.extents, p.query_order, p.key_order);
   move(w.ranks, w.selections, w.sums, w.rows, w.softmax_sums);
   return a;
 }
