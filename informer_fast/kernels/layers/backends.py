@@ -1,8 +1,8 @@
 """Which kernels run the layers for a `backend`, and whether they can be trusted with a layer."""
 
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from threading import Thread
 
 import torch
 
@@ -43,8 +43,11 @@ def is_trusted(kernels: Kernels, layer: str, width: int) -> bool:
     # The check reads its results on the host, which a graph capture forbids.
     if key not in _verdicts and not torch.cuda.is_current_stream_capturing():
         # A new thread has none of the caller's modes: autocast, no_grad or checkpointing's hooks.
-        with ThreadPoolExecutor(1) as pool:
-            _verdicts[key] = _passes(pool.submit(selfcheck.find_mismatch, *key).result(), *key)
+        found: list[str | None] = []
+        thread = Thread(target=lambda: found.append(selfcheck.find_mismatch(*key)))
+        thread.start()
+        thread.join()
+        _verdicts[key] = _passes(found[0], *key)
     return _verdicts.get(key, False)
 
 

@@ -38,21 +38,24 @@ CASES: dict[str, Callable[[int], list[Case]]] = {
 
 def find_mismatch(kernels: Kernels, layer: str, width: int) -> str | None:
     """How the layer differs or why it cannot run, or None. torch's random state is not used."""
+    try:
+        # The caller may be autograd's own thread for this device.
+        with torch.autograd.set_multithreading_enabled(False):
+            mismatches = (_compare(kernels, case) for case in CASES[layer](width))
+            return next(filter(None, mismatches), None)
+    except Exception as error:  # a kernel can fail to build, to load or to launch
+        return f"{type(error).__name__}: {error}"
+
+
+def _compare(kernels: Kernels, case: Case) -> str | None:
+    tensors = [x.to(kernels.device, kernels.full_dtype) for x in case.tensors]
+    found = definitions.results(partial(case.fused, Context(kernels, definitions.SEED)), tensors)
+    expected = definitions.results(case.plain, [x.cpu().double() for x in tensors])
     allowed = tolerance(kernels.device, kernels.dtype)
-    # The caller may be autograd's own thread for this device.
-    with torch.autograd.set_multithreading_enabled(False):
-        for case in CASES[layer](width):
-            tensors = [x.to(kernels.device, kernels.full_dtype) for x in case.tensors]
-            try:
-                fused = partial(case.fused, Context(kernels, definitions.SEED))
-                found = definitions.results(fused, tensors)
-            except Exception as error:  # a kernel can fail to build, to load or to launch
-                return f"{type(error).__name__}: {error}"
-            expected = definitions.results(case.plain, [x.cpu().double() for x in tensors])
-            for number, (got, want) in enumerate(zip(found, expected, strict=True)):
-                # A vector is a sum over rows, which may cancel where its terms' errors do not.
-                least = math.prod(_ROWS) ** 0.5 if want.dim() == 1 else 1
-                difference = ((got - want).abs().max() / want.abs().max().clamp(min=least)).item()
-                if not difference <= allowed:
-                    return f"result {number} has an error of {difference:.2g}, above {allowed:.2g}"
+    for number, (got, want) in enumerate(zip(found, expected, strict=True)):
+        # A vector is a sum over rows, which may cancel where its terms' errors do not.
+        least = math.prod(_ROWS) ** 0.5 if want.dim() == 1 else 1
+        error = ((got - want).abs().max() / want.abs().max().clamp(min=least)).item()
+        if not error <= allowed:
+            return f"result {number} has an error of {error:.2g}, above {allowed:.2g}"
     return None

@@ -106,3 +106,17 @@ def test_doctor_names_the_layer_that_fails(monkeypatch):
     sound, finding = doctor._examine_layers(kernels.device, kernels.dtype)
     assert not sound
     assert finding.startswith("FAILED: attention: result")
+
+
+def test_the_check_passes_when_torch_sums_products_in_float16(monkeypatch, request):
+    settings = torch.backends.cuda.matmul
+    request.addfinalizer(lambda: setattr(settings, "allow_fp16_accumulation", False))
+    settings.allow_fp16_accumulation = True
+    multiply = torch.mm
+
+    def only_in_float16(a, b, out):
+        assert out.dtype == torch.float16  # cuBLAS refuses any other
+        return multiply(a, b, out=out)
+
+    monkeypatch.setattr(torch, "mm", only_in_float16)
+    assert selfcheck.find_mismatch(halves(), "feed-forward", 24) is None

@@ -43,6 +43,8 @@ class Kernels(Launcher):
 
     def _widened_product(self, a: Tensor, b: Tensor) -> Tensor:
         """cuBLAS writes its float32 sums as they are, which spares a cast."""
+        if a.dtype == torch.float16 and torch.backends.cuda.matmul.allow_fp16_accumulation:
+            return self.product(a, b).float()  # the caller asked for float16 sums
         out = self.empty((a.shape[0], b.shape[1]), torch.float32)
         if a.is_cpu:  # under the interpreter; torch has `out_dtype` for GPUs only
             return torch.mm(a.float(), b.float(), out=out)

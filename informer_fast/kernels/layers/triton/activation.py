@@ -19,13 +19,16 @@ from informer_fast.kernels.layers.triton.tile import (
 
 
 @triton.jit
-def _value_and_slope(x: tl.tensor, is_relu: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+def _value_and_slope(
+    x: tl.tensor, is_relu: tl.tensor, variant: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     if is_relu != 0:
         value, slope = tl.where(x <= 0, 0.0, x), tl.where(x <= 0, 0.0, 1.0)
     else:
         # GELU as csrc/cpu/layers/activation.h has it. With erf, arithmetic would outlast the loads.
-        root = tl.rsqrt(1 + 0.231641888 * tl.abs(x))  # one instruction, where a division is five
-        t, bell = root * root, tl.exp2(-0.721347520 * x * x)
+        divisor, bell = 1 + 0.231641888 * tl.abs(x), tl.exp2(-0.721347520 * x * x)
+        # Half precision has half the time for an element, and no use for a division's last bit.
+        t = 1 / divisor if variant.dtype.itemsize == 4 else tl.rsqrt(divisor) * tl.rsqrt(divisor)
         high = 0.710706871 + t * (-0.726576014 + t * 0.530702715)
         tail = bell * t * (0.127414796 + t * (-0.142248368 + t * high))
         share = tl.where(x < 0, tail, 1 - tail)
@@ -45,7 +48,9 @@ def activate(
 ) -> None:
     """`out` may be `hidden`."""
     tile = tile_at(tl.program_id(0), n_rows, variant)
-    value, _ = _value_and_slope(load(hidden, tile, variant) + load_row(bias, 0, variant), is_relu)
+    value, _ = _value_and_slope(
+        load(hidden, tile, variant) + load_row(bias, 0, variant), is_relu, variant
+    )
     store(out, tile, value * dropout_factors(dropout, tile, variant), variant)
 
 
@@ -67,7 +72,7 @@ def activate_backward(
     for index in tl.range(tl.program_id(0), tiles, groups, num_stages=variant.blocks.stages):
         tile = tile_at(index, n_rows, variant)
         x, incoming = load(hidden, tile, variant) + biases, load(grad, tile, variant)
-        value, slope = _value_and_slope(x, is_relu)
+        value, slope = _value_and_slope(x, is_relu, variant)
         factors = dropout_factors(dropout, tile, variant)
         passed = incoming * factors * slope
         store(out, tile, value * factors, variant)
