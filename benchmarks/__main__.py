@@ -6,6 +6,7 @@ suites (the first four by default):
   variants   masks, half types, head sizes, dropout, padding and more, against the plain call
   scaling    time and memory up to L = 20,480
   gpu        each GPU backend against its targets
+  overhead   the host's cost of a call on tiny tensors
   rendering  our rendering of the published formulation against neuralforecast's
   model      the whole model's step, inference and memory against its targets
   model-variants  a small model, many columns, the stack, full attention, bfloat16 and more
@@ -20,13 +21,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import contenders, gpu, model, peers, suites
+from benchmarks import contenders, gpu, model, overhead, peers, suites
 from benchmarks.isolation import in_fresh_process
 
 SIDE_BY_SIDE = {
     "latency": suites.latency,
     "memory": suites.memory,
     "scaling": suites.scaling,
+    "overhead": overhead.run,
     "rendering": suites.rendering,
     "model": model.run,
     "model-variants": model.variants,

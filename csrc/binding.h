@@ -1,4 +1,6 @@
-// Unpacks the tuples that informer_fast/kernels/native.py builds.
+// Reads the tuples of informer_fast/kernels/problem.py, and the settings that native.py builds.
+// It asks each tensor for its address and strides through Python, and so needs the GIL but not
+// torch.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -8,7 +10,6 @@
 #include <cstdint>
 #include <stdexcept>
 #include <tuple>
-#include <utility>
 
 #include "problem.h"
 
@@ -16,11 +17,6 @@ namespace informer {
 
 using SettingsTuple = std::tuple<int, int, int, std::array<int, 4>, int, int, bool, float, bool,
                                  bool, uint32_t, float>;
-using TensorTuple = std::pair<uintptr_t, std::array<int64_t, 4>>;
-using OperandsTuple =
-    std::tuple<TensorTuple, TensorTuple, TensorTuple, TensorTuple, uintptr_t, uintptr_t,
-               std::pair<int64_t, uintptr_t>, uintptr_t, uintptr_t, uintptr_t, uintptr_t>;
-using GradientsTuple = std::array<TensorTuple, 4>;
 
 inline Settings to_settings(const SettingsTuple& tuple) {
   const auto& [dtype, batch, heads, full, qk_dim, v_dim, per_query, scale, masked, mean_fill,
@@ -30,32 +26,63 @@ inline Settings to_settings(const SettingsTuple& tuple) {
           per_query,    scale, masked, mean_fill, drop_threshold, keep_scale};
 }
 
-inline Tensor to_tensor(const TensorTuple& tuple) {
-  const auto& [address, strides] = tuple;
-  if (!address) throw std::runtime_error("a tensor has no storage: it was freed, or never made");
-  return {reinterpret_cast<void*>(address), strides[0], strides[1], strides[2]};
+// A tuple's item, without pybind11's conversions, which would outlast a small kernel.
+inline pybind11::handle item(pybind11::handle tuple, int index) {
+  PyObject* const found = PyTuple_GetItem(tuple.ptr(), index);
+  if (!found) throw pybind11::error_already_set();
+  return found;
 }
 
-inline Problem to_problem(const Settings& settings, const OperandsTuple& tuple) {
-  const auto& [q, k, v, out, selected, lse, seed, sample_index, extents, query_order, key_order] =
-      tuple;
+inline int64_t to_integer(pybind11::handle number) {
+  const int64_t value = PyLong_AsLongLong(number.ptr());
+  if (value == -1 && PyErr_Occurred()) throw pybind11::error_already_set();
+  return value;
+}
+
+inline pybind11::object call_method(pybind11::handle self, PyObject* name) {
+  PyObject* const result = PyObject_CallMethodNoArgs(self.ptr(), name);
+  if (!result) throw pybind11::error_already_set();
+  return pybind11::reinterpret_steal<pybind11::object>(result);
+}
+
+// Null for None.
+template <typename T>
+T* to_address(pybind11::handle tensor) {
+  static PyObject* const kDataPtr = PyUnicode_InternFromString("data_ptr");
+  return reinterpret_cast<T*>(tensor.is_none() ? 0 : to_integer(call_method(tensor, kDataPtr)));
+}
+
+inline Tensor to_tensor(pybind11::handle tensor) {
+  static PyObject* const kStride = PyUnicode_InternFromString("stride");
+  void* const data = to_address<void>(tensor);
+  if (!data) throw std::runtime_error("a tensor has no storage: it was freed, or never made");
+  const pybind11::object strides = call_method(tensor, kStride);
+  const auto stride = [&](int dimension) { return to_integer(item(strides, dimension)); };
+  return {data, stride(0), stride(1), stride(2)};
+}
+
+inline Problem to_problem(const Settings& settings, pybind11::handle inputs,
+                          pybind11::handle outputs) {
+  const pybind11::handle seed = item(inputs, 3);
+  const bool is_number = PyLong_Check(seed.ptr());
   return {settings,
-          to_tensor(q),
-          to_tensor(k),
-          to_tensor(v),
-          to_tensor(out),
-          reinterpret_cast<int64_t*>(selected),
-          reinterpret_cast<float*>(lse),
-          seed.first,
-          reinterpret_cast<const int64_t*>(seed.second),
-          reinterpret_cast<const int64_t*>(sample_index),
-          reinterpret_cast<const Extents*>(extents),
-          reinterpret_cast<const int64_t*>(query_order),
-          reinterpret_cast<const int64_t*>(key_order)};
+          to_tensor(item(inputs, 0)),
+          to_tensor(item(inputs, 1)),
+          to_tensor(item(inputs, 2)),
+          to_tensor(item(outputs, 0)),
+          to_address<int64_t>(item(outputs, 1)),
+          to_address<float>(item(outputs, 2)),
+          is_number ? to_integer(seed) : 0,
+          is_number ? nullptr : to_address<const int64_t>(seed),
+          to_address<const int64_t>(item(inputs, 4)),
+          to_address<const Extents>(item(inputs, 5)),
+          to_address<const int64_t>(item(inputs, 6)),
+          to_address<const int64_t>(item(inputs, 7))};
 }
 
-inline Gradients to_gradients(const GradientsTuple& tuple) {
-  return {to_tensor(tuple[0]), to_tensor(tuple[1]), to_tensor(tuple[2]), to_tensor(tuple[3])};
+inline Gradients to_gradients(pybind11::handle gradients) {
+  const auto gradient = [&](int index) { return to_tensor(item(gradients, index)); };
+  return {gradient(0), gradient(1), gradient(2), gradient(3)};
 }
 
 }  // namespace informer

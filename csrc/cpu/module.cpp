@@ -73,15 +73,18 @@ class Launcher {
         kernels_(find_kernels(instruction_set)),
         parallel_for_(reinterpret_cast<ParallelFor>(parallel_for)) {}
 
-  void forward(const OperandsTuple& operands, int threads) const {
-    const Problem p = to_problem(settings_, operands);
+  void forward(pybind11::handle inputs, pybind11::handle outputs, int threads) const {
+    const Problem p = to_problem(settings_, inputs, outputs);
+    const pybind11::gil_scoped_release without_gil;
     prepare_result(p.out, p, p.full.q_len, p.v_dim);
     kernels_.forward({parallel_for_, threads}, p);
   }
 
-  void backward(const OperandsTuple& operands, const GradientsTuple& gradients, int threads) const {
-    const Problem p = to_problem(settings_, operands);
+  void backward(pybind11::handle inputs, pybind11::handle outputs, pybind11::handle gradients,
+                int threads) const {
+    const Problem p = to_problem(settings_, inputs, outputs);
     const Gradients grads = to_gradients(gradients);
+    const pybind11::gil_scoped_release without_gil;
     prepare_result(grads.q, p, p.full.q_len, p.qk_dim);
     prepare_result(grads.k, p, p.full.k_len, p.qk_dim);
     prepare_result(grads.v, p, p.full.k_len, p.v_dim);
@@ -100,14 +103,13 @@ void refuse_shapes() { throw std::invalid_argument("a layer's input and weights 
 
 PYBIND11_MODULE(_cpu, module) {
   namespace py = pybind11;
-  using WithoutGil = py::call_guard<py::gil_scoped_release>;
   module.def("instruction_sets", instruction_sets);
   module.def("is_amd", is_amd);
   module.def("prefer_huge_pages", prefer_huge_pages);
   py::class_<Launcher>(module, "Launcher", py::module_local())
       .def(py::init<const SettingsTuple&, const std::string&, uintptr_t>())
-      .def("forward", &Launcher::forward, WithoutGil())
-      .def("backward", &Launcher::backward, WithoutGil());
+      .def("forward", &Launcher::forward)
+      .def("backward", &Launcher::backward);
   py::class_<Layers> layers(module, "Layers", py::module_local());
   layers.def(py::init([](const std::string& instruction_set, uintptr_t parallel_for) {
     return Layers{find_kernels(instruction_set).layers,

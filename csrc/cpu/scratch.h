@@ -4,6 +4,10 @@
 #include <cstring>
 #include <new>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "simd.h"
 
 namespace informer::cpu {
@@ -13,21 +17,31 @@ constexpr int kCacheLine = 64;
 // Sequences are walked this many rows at a time.
 constexpr int kBlock = 64;
 
-// Uninitialised. Throws std::bad_alloc.
+// Uninitialised, and aligned to a cache line. Throws std::bad_alloc.
 template <typename T>
 class Buffer {
  public:
   explicit Buffer(int64_t count)
-      : data_(count ? static_cast<T*>(operator new(count * sizeof(T), kAlignment)) : nullptr) {}
+      : memory_(count ? operator new(count * sizeof(T) + kSlack) : nullptr) {
+#ifdef __SANITIZE_ADDRESS__
+    const auto end = reinterpret_cast<char*>(static_cast<T*>(*this) + count);
+    if (count)
+      __asan_poison_memory_region(end,
+                                  static_cast<char*>(memory_) + count * sizeof(T) + kSlack - end);
+#endif
+  }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { operator delete(data_, kAlignment); }
+  ~Buffer() { operator delete(memory_); }
 
-  operator T*() const { return data_; }
+  operator T*() const {
+    return reinterpret_cast<T*>((reinterpret_cast<uintptr_t>(memory_) + kSlack) & ~kSlack);
+  }
 
  private:
-  static constexpr std::align_val_t kAlignment{kCacheLine};
-  T* data_;
+  // glibc's aligned allocation would be a third of a small call.
+  static constexpr uintptr_t kSlack = kCacheLine - 1;
+  void* memory_;
 };
 
 struct View {

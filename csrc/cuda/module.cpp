@@ -42,15 +42,15 @@ class Launcher {
     return {schedule_.forward.workspace_bytes, schedule_.backward.workspace_bytes};
   }
 
-  void forward(const OperandsTuple& operands, uintptr_t workspace, bool tf32,
+  void forward(pybind11::handle inputs, pybind11::handle outputs, uintptr_t workspace, bool tf32,
                uintptr_t stream) const {
-    run(schedule_.forward, to_problem(settings_, operands), {}, workspace, tf32, stream);
+    run(schedule_.forward, to_problem(settings_, inputs, outputs), {}, workspace, tf32, stream);
   }
 
-  void backward(const OperandsTuple& operands, const GradientsTuple& gradients, uintptr_t workspace,
-                bool tf32, uintptr_t stream) const {
-    run(schedule_.backward, to_problem(settings_, operands), to_gradients(gradients), workspace,
-        tf32, stream);
+  void backward(pybind11::handle inputs, pybind11::handle outputs, pybind11::handle gradients,
+                uintptr_t workspace, bool tf32, uintptr_t stream) const {
+    run(schedule_.backward, to_problem(settings_, inputs, outputs), to_gradients(gradients),
+        workspace, tf32, stream);
   }
 
  private:

@@ -1,6 +1,8 @@
 """How results are laid out, and uninitialised memory for them and for workspaces."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -13,13 +15,21 @@ Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 
 def allocator(device: torch.device) -> Allocator:
+    # Inductor's allocators take under half the time, but know only the current GPU.
+    guards: Any = torch._C._dynamo.guards
+    if device.type == "cpu":
+        return guards._empty_strided_cpu
     if device.type == "cuda" and torch.cuda.device_count() == 1:
-        # Inductor's allocator takes under half the time, but knows only the current device.
-        guards: Any = torch._C._dynamo.guards
         return guards._empty_strided_cuda
     return lambda shape, strides, dtype: torch.empty_strided(
         shape, strides, dtype=dtype, device=device
     )
+
+
+@lru_cache(maxsize=1024)
+def dense_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and strides that an `Allocator` takes for a contiguous tensor."""
+    return tuple(shape), tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
 
 
 def output_layouts(q: Signature, v: Signature, n_top: int) -> tuple[Layout, ...]:

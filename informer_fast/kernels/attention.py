@@ -147,11 +147,14 @@ def _autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
     if device_type == "meta" or not torch.is_autocast_enabled(device_type):
         return q, k, v
     dtype = torch.get_autocast_dtype(device_type)
-    return tuple(x.to(dtype) if _autocasts(x) else x for x in (q, k, v))
+    return _cast(q, dtype), _cast(k, dtype), _cast(v, dtype)
 
 
-def _autocasts(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+def _cast(x: Any, dtype: torch.dtype) -> Any:
+    casts = (
+        isinstance(x, Tensor) and x.dtype not in (dtype, torch.float64) and x.is_floating_point()
+    )
+    return x.to(dtype) if casts else x
 
 
 def _attend_eagerly(

@@ -35,11 +35,10 @@ class Kernels:
         self._launcher = module.Launcher(settings, self.instruction_set, parallel_for)
 
     def forward(self, inputs: Inputs, outputs: Outputs) -> None:
-        self._launcher.forward(native.operands(inputs, outputs), torch.get_num_threads())
+        self._launcher.forward(inputs, outputs, torch.get_num_threads())
 
     def backward(self, inputs: Inputs, outputs: Outputs, grads: Gradients) -> None:
-        operands = native.operands(inputs, outputs)
-        self._launcher.backward(operands, native.gradients(grads), torch.get_num_threads())
+        self._launcher.backward(inputs, outputs, grads, torch.get_num_threads())
 
 
 def instruction_sets() -> list[str]:

@@ -40,11 +40,10 @@ class Kernels:
         self._forward_bytes, self._backward_bytes = self._launcher.workspace_bytes
 
     def forward(self, inputs: Inputs, outputs: Outputs) -> None:
-        self._run(self._launcher.forward, self._forward_bytes, native.operands(inputs, outputs))
+        self._run(self._launcher.forward, self._forward_bytes, inputs, outputs)
 
     def backward(self, inputs: Inputs, outputs: Outputs, grads: Gradients) -> None:
-        operands, gradients = native.operands(inputs, outputs), native.gradients(grads)
-        self._run(self._launcher.backward, self._backward_bytes, operands, gradients)
+        self._run(self._launcher.backward, self._backward_bytes, inputs, outputs, grads)
 
     def _run(self, launch: Any, workspace_bytes: int, *arguments: Any) -> None:
         # torch's allocator reuses the workspace in stream order, so it may be freed on return.

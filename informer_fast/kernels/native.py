@@ -1,6 +1,6 @@
 """What the `cpu` and `cuda` backends share: loading a compiled module and describing a call to it.
 
-The modules know nothing of torch. They take the tuples that csrc/binding.h unpacks.
+The modules know nothing of torch. csrc/binding.h reads the tuples of problem.py for them.
 """
 
 from importlib import import_module
@@ -14,9 +14,6 @@ import torch
 from informer_fast.kernels import sampler
 from informer_fast.kernels.problem import (
     BuildError,
-    Gradients,
-    Inputs,
-    Outputs,
     Plan,
     UnsupportedError,
 )
@@ -57,25 +54,3 @@ def settings(plan: Plan) -> tuple[Any, ...]:
         sampler.drop_threshold(plan.dropout_p),
         sampler.keep_scale(plan.dropout_p),
     )
-
-
-def operands(inputs: Inputs, outputs: Outputs) -> tuple[Any, ...]:
-    q, k, v, seed, index, extents, query_order, key_order = inputs
-    out, selected, lse = outputs
-    return (
-        (q.data_ptr(), q.stride()),
-        (k.data_ptr(), k.stride()),
-        (v.data_ptr(), v.stride()),
-        (out.data_ptr(), out.stride()),
-        selected.data_ptr(),
-        lse.data_ptr(),
-        (seed, 0) if isinstance(seed, int) else (0, seed.data_ptr()),
-        0 if index is None else index.data_ptr(),
-        0 if extents is None else extents.data_ptr(),
-        0 if query_order is None else query_order.data_ptr(),
-        0 if key_order is None else key_order.data_ptr(),
-    )
-
-
-def gradients(grads: Gradients) -> list[tuple[int, tuple[int, ...]]]:
-    return [(grad.data_ptr(), grad.stride()) for grad in grads]

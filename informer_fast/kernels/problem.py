@@ -1,4 +1,7 @@
-"""What the operator hands to a backend, and what a backend must offer."""
+"""What the operator hands to a backend, and what a backend must offer.
+
+csrc/binding.h reads the tuples' fields by position.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol

@@ -7,6 +7,7 @@ it. Stored models' forecasts depend on these numbers, so they never change.
     keep a weight = absorb(seed_state(seed, DROPOUT_STREAM), b * H + h, query, key) >= p * 2**32
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +24,7 @@ WORD_STEP = 0x61C88647
 FIRST_MULTIPLIER = 0x21F0AAAD
 SECOND_MULTIPLIER = 0x735A2D97
 _LOW_32 = 0xFFFFFFFF
+_SEEDS = 2**63 - 1
 # By stream and not by thread, since a checkpoint is recomputed on a thread of autograd's.
 _graph_seeded_streams: list[torch.cuda.Stream] = []
 
@@ -76,15 +78,29 @@ def keep_mask(
 
 def draw_seed(device: torch.device) -> Tensor:
     """A seed from the device's default generator; a tensor, so each graph replay draws anew."""
-    return torch.randint(2**63 - 1, (), device=device)
+    return torch.randint(_SEEDS, (), device=device)
+
+
+class _Scratch(threading.local):
+    """Drawing into a tensor takes half the time of making one."""
+
+    def __init__(self) -> None:
+        with torch.inference_mode(False):
+            self.seed = torch.empty((), dtype=torch.int64, device="cpu")
+
+
+_scratch = _Scratch()
 
 
 def draw_eager_seed(device: torch.device) -> Seed:
-    """The same outside tracing, where a GPU's generator can be advanced without a launch."""
+    """The same outside tracing: an int, unless a GPU would have to be waited for."""
+    if device.type == "cpu":
+        return _scratch.seed.random_(0, _SEEDS).item()  # type: ignore[return-value]
     if device.type != "cuda" or torch.cuda.is_current_stream_capturing():
         return draw_seed(device)
     if _graph_seeded_streams and torch.cuda.current_stream(device) in _graph_seeded_streams:
         return draw_seed(device)
+    # A GPU's generator can be advanced without a launch.
     generator = torch.cuda.default_generators[device.index]
     offset = generator.get_offset()
     generator.set_offset(offset + 4)  # offsets are multiples of four

@@ -1,11 +1,12 @@
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 from informer_fast import sample_keys
 from informer_fast.kernels.counts import row_count, row_counts
-from informer_fast.kernels.sampler import keep_mask
+from informer_fast.kernels.sampler import draw_eager_seed, draw_seed, keep_mask
 
 # Stored models' forecasts depend on these numbers.
 FROZEN = {
@@ -57,3 +58,18 @@ def test_counts_follow_the_logarithm_at_every_step(factor):
     expected = [min(max(factor * math.ceil(math.log(x)), 1), x) for x in lengths]
     assert [row_count(length, factor) for length in lengths] == expected
     assert row_counts(torch.tensor([0, *lengths]), factor).tolist() == [0, *expected]
+
+
+def test_an_eager_seed_on_the_cpu_is_the_one_that_compiled_code_draws():
+    cpu = torch.device("cpu")
+    torch.manual_seed(3)
+    expected = [int(draw_seed(cpu)) for _ in range(2)]
+    torch.manual_seed(3)
+
+    def draw_twice():  # a new thread, whose first draw is in inference mode
+        with torch.inference_mode():
+            first = draw_eager_seed(cpu)
+        return [first, draw_eager_seed(cpu)]
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(draw_twice).result() == expected

@@ -119,8 +119,8 @@ def test_a_converted_model_keeps_its_dtype(dtype):
 )
 def test_a_training_step_compiles_without_a_graph_break(kind, changes, device, monkeypatch):
     # On a GPU an eager call derives its seed another way; here both must draw the same one.
-    monkeypatch.setattr("informer_fast.kernels.attention.draw_eager_seed", draw_seed)
-    monkeypatch.setattr("informer_fast.kernels.sampler.draw_eager_seed", draw_seed)
+    for module in ("attention", "sampler") if device.type == "cuda" else ():
+        monkeypatch.setattr(f"informer_fast.kernels.{module}.draw_eager_seed", draw_seed)
     embed = "fixed" if kind is InformerStack else "timeF"
     # The fused layers draw other dropout masks than the modules that are compiled.
     model = small_model(

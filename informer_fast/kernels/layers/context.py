@@ -49,8 +49,7 @@ class Context:
         self._spans: dict[int, tuple[int, int]] = {}  # in `_rounded_weights`, by a weight's id
 
     def draw_seed(self) -> Seed:
-        seed = sampler.draw_eager_seed(self.kernels.device)
-        return int(seed) if self.kernels.device.type == "cpu" else seed
+        return sampler.draw_eager_seed(self.kernels.device)
 
     def draw_mask(self, dropout_p: float) -> Mask:
         """A pass draws one seed for all its masks, and none without dropout."""

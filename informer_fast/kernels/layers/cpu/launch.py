@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import cpu, native
+from informer_fast.kernels import allocation, cpu, native
 from informer_fast.kernels.layers.interface import BatchNorm
 
 _ABSENT = (0, 0, 0, 0)
-_CPU = torch.device("cpu")
+_allocate = allocation.allocator(torch.device("cpu"))
 _HUGE_PAGE = 2 << 20
 
 
@@ -38,7 +38,7 @@ def _passed(x: Any) -> Any:
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype = torch.float32) -> Tensor:
-    result = torch.empty(shape, dtype=dtype, device=_CPU)
+    result = _allocate(*allocation.dense_layout(shape), dtype)
     if result.nbytes > _HUGE_PAGE:
         _prefer_huge_pages()(result.data_ptr(), result.nbytes)
     return result

@@ -1,8 +1,6 @@
 """From a kernel's name and tensors to a launch. The host bounds short steps, so it does little."""
 
-import math
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 import torch
@@ -87,11 +85,6 @@ def parameter_types(annotated: Any, variant: Variant) -> dict[str, Any]:
     return {name: type_of(role) for name, role in _roles(annotated, variant).items()}
 
 
-@lru_cache(maxsize=1024)
-def _dense_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    return tuple(shape), tuple(math.prod(shape[i + 1 :]) for i in range(len(shape)))
-
-
 class Launcher:
     def __init__(self, device: torch.device, full_dtype: torch.dtype, dtype: torch.dtype) -> None:
         self.device, self.full_dtype, self.dtype = device, full_dtype, dtype
@@ -106,7 +99,7 @@ class Launcher:
         }
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-        return self._allocate(*_dense_layout(shape), dtype)
+        return self._allocate(*allocation.dense_layout(shape), dtype)
 
     def count_groups(self, rows: int, width: int, sequences: int = 1) -> int:
         """As many as run at once, unless their sums would rival the rows themselves."""
