@@ -61,16 +61,15 @@ def is_given(pointer: tl.tensor) -> tl.tensor:
 @triton.jit
 def _head_rows(
     tensor: Strided, call: Call, orders: tl.tensor, length: tl.tensor, variant: tl.constexpr
-) -> Rows:
+) -> Rows | PaddedRows:
     batch = (tl.program_id(0) // call.settings.heads).to(tl.int64)
     head = (tl.program_id(0) % call.settings.heads).to(tl.int64)
     offset = batch * tensor.batch_stride + head * tensor.head_stride
     if variant.padded:
         order, order_length = orders + batch * length, tl.where(is_given(orders), length, 0)
-        rows = PaddedRows(tensor.data + offset, tensor.row_stride, length, order, order_length)
+        return PaddedRows(tensor.data + offset, tensor.row_stride, length, order, order_length)
     else:
-        rows = Rows(tensor.data + offset, tensor.row_stride)
-    return rows
+        return Rows(tensor.data + offset, tensor.row_stride)
 
 
 @triton.jit
@@ -127,7 +126,7 @@ def own_span(length: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def _row_addresses(tensor: Rows, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
+def _row_addresses(tensor: Rows | PaddedRows, rows: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     """`[rows, 1]`. Positions are clamped, as the extents are."""
     if len(tensor) > 2:  # PaddedRows
         positions = tl.load(tensor.order + rows, wanted & (rows < tensor.order_length), rows)

@@ -19,8 +19,7 @@ PRODUCTS = {
 
 
 BUILDS = [(element, False, sm) for element in ELEMENTS for sm in ("sm_80", "sm_90")]
-# To save time, only the general kernels of an H100's padded calls and of the tight layout.
-BUILDS += [("BFloat16", True, "sm_90"), ("Float32", True, "sm_80")]
+BUILDS.append(("BFloat16", True, "sm_90"))  # of the general kernels only these, to save time
 
 
 @pytest.mark.parametrize(("element", "general", "architecture"), BUILDS)

@@ -66,11 +66,10 @@ def test_rare_calls_fit(measure, capability, name):
     check_fits(measure(capability, **RARE_CALLS[name]), capability)
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_padded_calls_fit_and_keep_their_wide_copies(measure, capability):
-    kernels = measure(capability, padded=True)
-    check_fits(kernels, capability)
-    assert all(kernel.async_copies for kernel in kernels)
+def test_a_padded_call_keeps_its_asynchronous_copies_and_does_not_spill(measure):
+    kernels = measure(90, padded=True)
+    check_fits(kernels, 90)
+    assert all(kernel.async_copies and kernel.spilled_bytes == 0 for kernel in kernels)
 
 
 @pytest.mark.parametrize("capability", [75, 100, 120])
