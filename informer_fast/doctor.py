@@ -70,6 +70,8 @@ def _examine(backend: str, device: torch.device, dtype: torch.dtype) -> tuple[bo
             return False, f"FAILED: {mismatch}"
         if backend == "triton" and device.type == "cpu":
             return True, "ok, under Triton's interpreter and so not timed"
+        if mismatch := find_mismatch(backend, device, dtype, padded=True):
+            return False, f"FAILED: with padding, {mismatch}"
         return True, f"ok, {_time(backend, device, dtype)}"
     except UnsupportedError as error:
         return (

@@ -62,6 +62,14 @@ def test_the_check_names_a_fault(install, fault, dtype):
     assert fault in find_mismatch("cpu", CPU, dtype)
 
 
+def test_the_padded_check_sees_padding_that_is_not_cleared(install):
+    def spoil_zeros(outputs):
+        outputs.out[outputs.out.eq(0).all(3)] = 1
+
+    install(faulty(forward=spoil_zeros))
+    assert "the output" in find_mismatch("cpu", CPU, torch.float32, padded=True)
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_check_ignores_the_callers_modes_and_random_state(mode):
     state = torch.get_rng_state()

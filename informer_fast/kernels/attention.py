@@ -166,7 +166,8 @@ def _attend_eagerly(
     seed: Seed | None,
     options: tuple[Any, ...],
 ) -> tuple[Tensor, Tensor]:
-    prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
+    sample_shape = None if index is None else index.shape
+    prepared = dispatch.prepare(q, k, v, sample_shape, options, padding is not UNPADDED)
     plan = prepared.plan
     seed = _checked_seed(q, plan.device, index, seed, plan.dropout_p, draw_eager_seed)
     call: list[Any] = [prepared, dispatch.gather_inputs(q, k, v, seed, index, *padding), padding]

@@ -10,8 +10,9 @@ import torch
 from informer_fast.kernels.problem import BuildError, Kernels, Plan, UnsupportedError
 
 # The GPU architectures on which both GPU backends have passed their tests and been timed.
+# The kernels for padded calls have run on none.
 PROVEN_CAPABILITIES = {(9, 0)}
-_triton_verdicts: dict[tuple[torch.device, torch.dtype], bool] = {}
+_verdicts: dict[tuple[str, torch.device, torch.dtype, bool], bool] = {}
 
 
 def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
@@ -57,14 +58,10 @@ def _preference(plan: Plan) -> Iterator[str]:
     elif plan.device.type != "cuda" or torch.version.hip:
         return
     elif torch.cuda.get_device_capability(plan.device) in PROVEN_CAPABILITIES:
-        yield from ("cuda", "triton") if _cuda_is_faster(plan) else ("triton", "cuda")
-    else:
-        key = plan.device, plan.dtype
-        # The check reads its results on the host, which a graph capture forbids.
-        if key not in _triton_verdicts and not torch.cuda.is_current_stream_capturing():
-            _triton_verdicts[key] = _agrees("triton", *key)
-        if _triton_verdicts.get(key, True):
-            yield "triton"
+        order = ("cuda", "triton") if _cuda_is_faster(plan) else ("triton", "cuda")
+        yield from (name for name in order if not plan.padded or _is_trusted(name, plan))
+    elif _is_trusted("triton", plan):
+        yield "triton"
 
 
 def _cuda_is_faster(plan: Plan) -> bool:
@@ -75,11 +72,19 @@ def _cuda_is_faster(plan: Plan) -> bool:
     return not (wide_half and large) or plan.masked or plan.per_query
 
 
-def _agrees(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
+def _is_trusted(backend: str, plan: Plan) -> bool:
+    key = backend, plan.device, plan.dtype, plan.padded
+    # The check reads its results on the host, which a graph capture forbids.
+    if key not in _verdicts and not torch.cuda.is_current_stream_capturing():
+        _verdicts[key] = _agrees(*key)
+    return _verdicts.get(key, True)
+
+
+def _agrees(backend: str, device: torch.device, dtype: torch.dtype, padded: bool) -> bool:
     from informer_fast.kernels.selfcheck import find_mismatch  # which itself chooses backends
 
     try:
-        mismatch = find_mismatch(backend, device, dtype)
+        mismatch = find_mismatch(backend, device, dtype, padded)
     except BuildError as error:
         _pass_over(backend, str(error))
         return False

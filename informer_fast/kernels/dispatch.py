@@ -19,10 +19,16 @@ class Prepared:
     """All that calls with one signature have in common."""
 
     def __init__(
-        self, q: Signature, k: Signature, v: Signature, index: torch.Size | None, options: Options
+        self,
+        q: Signature,
+        k: Signature,
+        v: Signature,
+        index: torch.Size | None,
+        options: Options,
+        padded: bool,
     ) -> None:
         self.options = options
-        self.plan = _plan(q, k, v, index, options)
+        self.plan = _plan(q, k, v, index, options, padded)
         self.backend, self.kernels = backends.choose(self.plan, options.backend)
         self._empty = allocation.allocator(q.device)
         self._output_layouts = allocation.output_layouts(q, v, self.plan.n_top)
@@ -45,7 +51,12 @@ class Prepared:
 
 
 def prepare(
-    q: Tensor, k: Tensor, v: Tensor, sample_shape: tuple[int, ...] | None, options: tuple[Any, ...]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sample_shape: tuple[int, ...] | None,
+    options: tuple[Any, ...],
+    padded: bool = False,
 ) -> Prepared:
     """Check the tensors and `Options`, and choose the kernels; cached."""
     try:
@@ -54,6 +65,7 @@ def prepare(
             (k.shape, k.stride(), k.dtype, k.device, k.layout),
             (v.shape, v.stride(), v.dtype, v.device, v.layout),
             sample_shape,
+            padded,
             *options,
         )
     except (TypeError, RuntimeError):
@@ -63,15 +75,24 @@ def prepare(
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _prepare(q: Any, k: Any, v: Any, sample_shape: torch.Size | None, *options: Any) -> Prepared:
-    return Prepared(Signature(*q), Signature(*k), Signature(*v), sample_shape, Options(*options))
+def _prepare(
+    q: Any, k: Any, v: Any, sample_shape: torch.Size | None, padded: bool, *options: Any
+) -> Prepared:
+    return Prepared(
+        Signature(*q), Signature(*k), Signature(*v), sample_shape, Options(*options), padded
+    )
 
 
 forget_plans = _prepare.cache_clear
 
 
 def _plan(
-    q: Signature, k: Signature, v: Signature, index: torch.Size | None, options: Options
+    q: Signature,
+    k: Signature,
+    v: Signature,
+    index: torch.Size | None,
+    options: Options,
+    padded: bool,
 ) -> Plan:
     arguments.check_options(options)
     arguments.check_qkv(q, k, v, options.masked)
@@ -97,6 +118,7 @@ def _plan(
         masked=options.masked,
         mean_fill=options.masked and options.masked_fill == "mean",
         dropout_p=float(options.dropout_p),
+        padded=padded,
     )
 
 

@@ -40,7 +40,8 @@ def _checked(
     """Anyone can call a registered op, so nothing that reaches a kernel is taken on trust."""
     # The dispatcher leaves out trailing arguments that have their defaults.
     options, orders = rest[:_OPTION_COUNT], list(rest[_OPTION_COUNT:])
-    prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, options)
+    sample_shape = None if index is None else index.shape
+    prepared = dispatch.prepare(q, k, v, sample_shape, options, extents is not None)
     plan = prepared.plan
     if index is not None:
         arguments.check_sample_index(index, plan.q_len, plan.device)

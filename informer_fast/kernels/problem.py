@@ -31,6 +31,7 @@ class Plan:
     masked: bool
     mean_fill: bool  # masked calls fill with the running mean, not the running sum
     dropout_p: float
+    padded: bool = False  # the inputs have `extents`
 
 
 class Inputs(NamedTuple):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import Options
+from informer_fast.kernels.padding import UNPADDED, plan_padding
 
 # Powers of two, so that a score's division is exact: part of a tile, and long enough to be split.
 _LENGTHS = (32, 1024)
@@ -22,16 +23,19 @@ _RESULTS = (
 )
 
 
-def find_mismatch(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
+def find_mismatch(
+    backend: str, device: torch.device, dtype: torch.dtype, padded: bool = False
+) -> str | None:
     """How `backend` differs from the reference, or None if it agrees.
 
     Raises `UnsupportedError` if it cannot run. torch's random state is left as it was.
     """
     allowed = tolerance(device, dtype)
     for length, options in product(_LENGTHS, _OPTIONS):
-        tensors = _inputs(length)
-        selected, results = _run(backend, [x.to(device, dtype) for x in tensors], options)
-        true_selected, true_results = _run("reference", tensors, options)
+        mask = _padding_mask(length) if padded else None
+        tensors = _inputs(*((1, length) if mask is None else mask.shape))
+        selected, results = _run(backend, [x.to(device, dtype) for x in tensors], mask, options)
+        true_selected, true_results = _run("reference", tensors, mask, options)
         if not torch.equal(selected, true_selected):
             return f"it selects other queries at length {length}"
         for name, got, want in zip(_RESULTS, results, true_results, strict=True):
@@ -54,22 +58,36 @@ def tolerance(device: torch.device, dtype: torch.dtype) -> float:
     return 8 * torch.finfo(reduced).eps if reduced else 128 * torch.finfo(dtype).eps
 
 
-def _inputs(length: int) -> list[Tensor]:
+def _padding_mask(length: int) -> Tensor:
+    """Two sequences of `length` real rows, after their padding and among it, and an empty one."""
+    positions = torch.arange(length * 3 // 2, device="cpu")
+    return torch.stack([positions < length // 2, positions % 3 == 1, positions >= 0])
+
+
+def _inputs(batch: int, length: int) -> list[Tensor]:
     """q, k, v and the output's gradient. In quarters, every dtype computes the same scores."""
     generator = torch.Generator("cpu").manual_seed(length)
-    values = torch.randn(4, 1, 2, length, 64, generator=generator, device="cpu")
+    values = torch.randn(4, batch, 2, length, 64, generator=generator, device="cpu")
     return list((4 * values.double()).round() / 4)
 
 
-def _run(backend: str, tensors: list[Tensor], options: Options) -> tuple[Tensor, list[Tensor]]:
+def _run(
+    backend: str, tensors: list[Tensor], mask: Tensor | None, options: Options
+) -> tuple[Tensor, list[Tensor]]:
     """Below autograd, because `"auto"` may ask for a check from inside the registered op."""
     q, k, v, grad_out = tensors
-    prepared = dispatch.prepare(q, k, v, None, options._replace(backend=backend))
-    inputs = dispatch.gather_inputs(q, k, v, 0, None, None)
+    padding = UNPADDED
+    if mask is not None:
+        mask = mask.to(q.device)
+        padding = plan_padding(q, k, None if options.masked else mask, mask, options)
+    prepared = dispatch.prepare(q, k, v, None, options._replace(backend=backend), mask is not None)
+    inputs = dispatch.gather_inputs(q, k, v, 0, None, *padding)
     out, selected, _ = outputs = prepared.forward(inputs)
     grads = prepared.backward(inputs, outputs, grad_out)
     # Running sums are far larger than attention's own terms, and would hide their errors.
-    rows = selected.clamp(0, out.shape[2] - 1)[..., None].expand(-1, -1, -1, out.shape[3])
+    rows = padding.positions(selected.clamp(0, out.shape[2] - 1))[..., None].expand(
+        -1, -1, -1, out.shape[3]
+    )
     grad_top = torch.zeros_like(grad_out).scatter(2, rows, grad_out.gather(2, rows))
     results = out, out.gather(2, rows), *grads, prepared.backward(inputs, outputs, grad_top)[2]
     return selected.cpu(), [x.cpu().double() for x in results]

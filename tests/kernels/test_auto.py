@@ -36,7 +36,7 @@ def choose(monkeypatch):
         return backends.choose(replace(usual, **changes), "auto")[0]
 
     yield chosen
-    backends._triton_verdicts.clear()
+    backends._verdicts.clear()
     backends._pass_over.cache_clear()
 
 
@@ -159,3 +159,10 @@ def test_a_broken_triton_is_a_fault_and_an_absent_one_is_not(monkeypatch, error,
 )
 def test_a_proven_card_gets_the_faster_backend_unchecked(choose, changes, expected):
     assert choose((9, 0), "never asked", **changes) == expected
+
+
+def test_a_padded_call_is_checked_on_a_proven_card_too(choose):
+    assert choose((9, 0), padded=True) == "cuda"
+    with pytest.warns(RuntimeWarning, match="wrong"):
+        assert choose((9, 0), "wrong", padded=True, dtype=torch.float16) == "reference"
+    assert choose((9, 0), dtype=torch.float16) == "cuda"

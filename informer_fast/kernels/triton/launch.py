@@ -48,9 +48,7 @@ def find_card(device: torch.device, dtype: torch.dtype) -> Card:
     return Card(capability, found.multi_processor_count)
 
 
-def choose_variant(
-    plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32: bool, has_padding: bool = False
-) -> Variant:
+def choose_variant(plan: Plan, tiles: Tiles, direction: int, aligned: bool, tf32: bool) -> Variant:
     """`direction` indexes `KERNELS`."""
     blocks = tiles.backward if direction == _BACKWARD else tiles.forward
     return Variant(
@@ -65,7 +63,7 @@ def choose_variant(
         dropout=plan.dropout_p > 0,
         per_query=direction == _FORWARD and plan.per_query,
         many_top=direction == _BACKWARD and plan.n_top > blocks.top,
-        padded=has_padding,
+        padded=plan.padded,
         aligned=aligned,
         precision="tf32" if tf32 else tiles.exact_precision,
         exact_precision=tiles.exact_precision,
@@ -113,7 +111,7 @@ class Kernels:
         self._has_tf32 = plan.dtype == torch.float32 and self.card.capability >= 80
         self._device = plan.device.index or 0
         self._empty = allocation.allocator(plan.device)
-        self._runners: dict[tuple[int, bool, bool, bool], tuple[Callable[..., None], Variant]] = {}
+        self._runners: dict[tuple[int, bool, bool], tuple[Callable[..., None], Variant]] = {}
         if not INTERPRETED:
             self._load_likely_variants()
 
@@ -164,7 +162,7 @@ class Kernels:
             stride_bits |= batch | head | row
             tensors.append((tensor if INTERPRETED else address, batch, head, row))
         aligned = not (address_bits % ALIGNMENT or stride_bits & self._stride_mask)
-        key = direction, aligned, self._tf32_allowed(), extents is not None
+        key = direction, aligned, self._tf32_allowed()
         run, variant = self._runners.get(key) or self._load(*key)
 
         # Allocated for each call: streams, threads and captured graphs then never share one.

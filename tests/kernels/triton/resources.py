@@ -40,14 +40,11 @@ class Resources(NamedTuple):
     atomics: bool
 
 
-def variants(capability, head_size=64, aligned=True, tf32=False, padded=False, **changes):
+def variants(capability, head_size=64, aligned=True, tf32=False, **changes):
     """The forward variant and the backward one."""
     plan = replace(USUAL, **{"qk_dim": head_size, "v_dim": head_size, **changes})
     chosen = tiles.choose_tiles(plan, tiles.Card(capability, processors=132))
-    return [
-        launch.choose_variant(plan, chosen, direction, aligned, tf32, padded)
-        for direction in (0, 1)
-    ]
+    return [launch.choose_variant(plan, chosen, direction, aligned, tf32) for direction in (0, 1)]
 
 
 def measure(capability, **call):
