@@ -125,15 +125,14 @@ def _stack(
 def _encoder(
     context: Context, encoder: Any, x: Input, need_maps: bool, form: Form = Form.FULL
 ) -> tuple[Rows, list[Tensor | None]]:
-    maps, distilling = [], list(encoder.conv_layers)
-    for remaining, layer in zip(
-        range(len(encoder.attn_layers))[::-1], encoder.attn_layers, strict=True
-    ):
-        read = Form.ROUNDED if distilling else Form.BOTH if remaining else Form.FULL
+    maps, depth = [], len(encoder.attn_layers)
+    for i, layer in enumerate(encoder.attn_layers):
+        distils = i < len(encoder.conv_layers)
+        read = Form.ROUNDED if distils else Form.BOTH if i + 1 < depth else Form.FULL
         x, weights = _encoder_layer(context, layer, x, need_maps, read)
         maps.append(weights)
-        if distilling:
-            x = _distil(context, distilling.pop(0), x, Form.BOTH)
+        if distils:
+            x = _distil(context, encoder.conv_layers[i], x, Form.BOTH)
     return _add_norm(context, x, None, encoder.norm, 0.0, form), maps
 
 
@@ -170,9 +169,8 @@ def _decoder(
 ) -> tuple[Rows, list[Tensor]]:
     maps, length = [], context.full(x).shape[1]
     for i, layer in enumerate(decoder.layers, start=1):
-        first_row, read = (
-            (length - out_len, Form.FULL) if i == len(decoder.layers) else (0, Form.BOTH)
-        )
+        is_last = i == len(decoder.layers)
+        first_row, read = (length - out_len, Form.FULL) if is_last else (0, Form.BOTH)
         x, weights = _decoder_layer(context, layer, x, memory, first_row, need_maps, read)
         if need_maps and weights is not None:
             maps.append(weights[:, :, -out_len:])
@@ -226,10 +224,7 @@ def _attention(
     """It leaves out the products whose results are repeated, zero or never read."""
     is_self, rows, inner = x is source, context.rounded(x), layer.inner_attention
     need_map = need_map or getattr(inner, "output_attention", False)
-    qkv = [
-        affine(each)
-        for each in (layer.query_projection, layer.key_projection, layer.value_projection)
-    ]
+    qkv = [*map(affine, (layer.query_projection, layer.key_projection, layer.value_projection))]
     back, heads, weights = affine(layer.out_projection), layer.n_heads, None
     if layer.mix and is_self and not need_map:
         qkv, heads = _without_unread_heads(context, rows, qkv, heads, first_row)

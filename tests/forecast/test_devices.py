@@ -1,4 +1,4 @@
-"""The backend is checked, before training, on the calls that the network will make."""
+"""The backend is checked on the calls that the network will make, and then trains it."""
 
 from dataclasses import replace
 
@@ -8,6 +8,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.kernels import backends, dispatch, reference
 from informer_fast.kernels.problem import UnsupportedError
 from tests.forecast.small import TINY, plan_for, small_frame, tiny_run
+from tests.model.conftest import needs_interpreter
 
 
 @pytest.fixture
@@ -59,3 +60,14 @@ def test_the_calls_checked_are_those_that_training_makes(install_cuda, monkeypat
     tiny_run(backend="cuda", **options)
     assert checked == made
     assert {plan.masked for plan in made} == {False, True}
+
+
+@needs_interpreter
+def test_training_along_the_triton_route_gives_the_cpu_s_scores(workspace):
+    options = {"model": "informer", "seq_len": 16, "factor": 1, "n_heads": 1, "dropout": 0}
+    options |= {"batch_size": 6, "learning_rate": 0.01}
+    cpu, triton = (
+        tiny_run(small_frame(56), backend=backend, **options).metrics["test"]["model"]
+        for backend in ("cpu", "triton")
+    )
+    assert triton == pytest.approx(cpu, rel=1e-3)
