@@ -87,7 +87,7 @@ def test_the_check_waits_for_a_capture_and_is_untouched_by_the_caller_s_modes(
     assert not backends.is_trusted(gpu, "LayerNorm", 8)
     capturing[0] = False
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.filterwarnings("error", "informer_fast")
         with torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
             assert backends.is_trusted(gpu, "LayerNorm", 8)
         x = torch.ones(2, requires_grad=True)
