@@ -6,7 +6,6 @@ its exact attention under `sparsify=True`.
 
 import argparse
 import copy
-import statistics
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -62,11 +61,9 @@ def _step(subject: Subject, backward: bool) -> Step:
 
 
 def time_steps(report: Report, host: str, case: Case, backward: bool, rounds: int) -> None:
-    """Every round samples each form once, so that drift falls on all alike."""
     samplers = {form: timing.eager([x]) for form, x in make_steps(host, case, backward).items()}
-    samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
-    for form, times in zip(samplers, zip(*samples, strict=True), strict=True):
-        report.add(Key("eager", case, backward, host, form), statistics.median(times))
+    for form, seconds in timing.medians(samplers, rounds).items():
+        report.add(Key("eager", case, backward, host, form), seconds)
 
 
 def peaks(host: str, cases: list[Case], backward: bool) -> dict[Key, int]:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from benchmarks.model_cases import ModelCase, make_loss
+from benchmarks.model_cases import ModelCase, make_passes
 from informer_fast.kernels import backends, dispatch
 from informer_fast.kernels.layers import triton
 from informer_fast.kernels.triton.tiles import Card
@@ -154,11 +154,11 @@ def _as_on_a_gpu() -> Iterator[_Recorder]:
 
 def count(model: nn.Module, case: ModelCase) -> list[Launch]:
     """Those of a forward and a backward pass, after one that fills the caches."""
-    loss = make_loss(model.train(), case)
+    forward, backward = make_passes(model.train(), case)
     with _as_on_a_gpu() as recorder:
-        loss()
+        forward()
         recorder.launches.clear()
-        loss()[0].backward()
+        backward(forward())
     model.zero_grad()
     return recorder.launches
 

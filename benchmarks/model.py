@@ -1,7 +1,6 @@
 """The whole model beside the published architecture and harder peers, against its targets."""
 
 import gc
-import statistics
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -127,7 +126,6 @@ def variants(settings: Settings) -> Report:
 def race(
     report: Report, case: ModelCase, names: Sequence[str], training: bool, rounds: int = ROUNDS
 ) -> None:
-    """Records medians. Every round samples each model once, so that drift falls on all alike."""
     gc.collect()
     torch.compiler.reset()
     samplers = {}
@@ -139,9 +137,8 @@ def race(
             is_published = name.startswith((PUBLISHED, ASSEMBLED)) or case.sampling == "published"
             if case.device == "cuda" and not is_published:
                 samplers[_key("graph", case, training, name)] = timing.graph_replay([step])
-    samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
-    for key, times in zip(samplers, zip(*samples, strict=True), strict=True):
-        report.add(key, statistics.median(times))
+    for key, seconds in timing.medians(samplers, rounds).items():
+        report.add(key, seconds)
 
 
 def peak_bytes(name: str, case: ModelCase) -> int:

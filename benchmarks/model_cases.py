@@ -90,32 +90,33 @@ def build(name: str, case: ModelCase) -> nn.Module:
     return Published(model) if name == PUBLISHED else model
 
 
-def make_loss(model: nn.Module, case: ModelCase) -> Callable[[], tuple[Tensor, Tensor]]:
-    """A forward pass on a fixed batch, which gives the loss and the forecast."""
+def make_passes(
+    model: nn.Module, case: ModelCase
+) -> tuple[Callable[[], Tensor], Callable[[Tensor], None]]:
+    """A forward pass on a fixed batch, and the backward pass of its forecast's loss."""
     lengths = case.length, case.label_len + case.out_len
     shapes = [(case.batch, length, width) for length in lengths for width in (case.columns, MARKS)]
     inputs = [torch.randn(shape, device=case.device) for shape in shapes]
     target = torch.randn(case.batch, case.out_len, case.columns, device=case.device)
 
-    def loss() -> tuple[Tensor, Tensor]:
+    def forward() -> Tensor:
         with torch.autocast(case.device, torch.bfloat16, enabled=case.bfloat16):
-            forecast = model(*inputs)
-        return F.mse_loss(forecast.float(), target), forecast
+            return model(*inputs)
 
-    return loss
+    return forward, lambda forecast: F.mse_loss(forecast.float(), target).backward()
 
 
 def make_step(model: nn.Module, case: ModelCase, training: bool) -> Step:
     """Inference, or forward, backward and fused Adam. No gradient outlives a step."""
-    forward = make_loss(model.to(case.device).train(training), case)
+    forward, backward = make_passes(model.to(case.device).train(training), case)
     capturable = case.device == "cuda"
     optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True, capturable=capturable)
 
     def step() -> tuple[Tensor, ...]:
         with torch.set_grad_enabled(training):
-            loss, forecast = forward()
+            forecast = forward()
             if training:
-                loss.backward()
+                backward(forecast)
                 optimizer.step()
                 optimizer.zero_grad()
         return (forecast.detach(),)

@@ -1,6 +1,5 @@
 """What a call costs the host, shown by a forward and a backward pass on 4 x 8 tensors."""
 
-import statistics
 from typing import Any
 
 import torch
@@ -35,9 +34,8 @@ def run(settings: Settings) -> Report:
         "sdpa": F.scaled_dot_product_attention,
         OURS: probsparse_attention,
     }
-    samplers = [timing.eager(make_steps(call, [inputs], backward=True)) for call in calls.values()]
-    samples = [[sampler() for sampler in samplers] for _ in range(3 * settings.rounds)]
-    times = dict(zip(calls, map(statistics.median, zip(*samples, strict=True)), strict=True))
+    samplers = {name: timing.eager(make_steps(x, [inputs], True)) for name, x in calls.items()}
+    times = timing.medians(samplers, 3 * settings.rounds)
     rows = [
         {
             "forward + backward": name,

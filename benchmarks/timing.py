@@ -9,9 +9,10 @@ From a tuning script:
 
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import cycle, islice
+from typing import TypeVar
 
 import torch
 
@@ -19,6 +20,7 @@ from informer_fast.graphs import recording
 
 Steps = Sequence[Callable[[], object]]
 Sampler = Callable[[], float]
+Name = TypeVar("Name")
 Timer = Callable[[Steps], Sampler]
 
 ROUNDS = 9
@@ -32,6 +34,12 @@ HOST_BURST_STEPS = 16
 
 def median(sampler: Sampler, rounds: int = ROUNDS) -> float:
     return statistics.median(sampler() for _ in range(rounds))
+
+
+def medians(samplers: Mapping[Name, Sampler], rounds: int) -> dict[Name, float]:
+    """Every round samples each once, so that drift falls on all alike."""
+    samples = [[sampler() for sampler in samplers.values()] for _ in range(rounds)]
+    return dict(zip(samplers, map(statistics.median, zip(*samples, strict=True)), strict=True))
 
 
 def eager(steps: Steps) -> Sampler:
