@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 import torch
 
@@ -15,19 +16,19 @@ PROVEN_CAPABILITIES = {(9, 0)}
 _verdicts: dict[tuple[str, torch.device, torch.dtype, bool], bool] = {}
 
 
-def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
-    def build(plan: Plan) -> Kernels:
-        try:
-            module = import_module(f"informer_fast.kernels.{name}")
-        except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == name:  # as without Triton
-                raise UnsupportedError(str(error)) from error
-            raise BuildError(
-                f"importing it fails with {error!r}. Install the {name} package that torch requires"
-            ) from error
-        return module.Kernels(plan)
+def import_backend(name: str) -> ModuleType:
+    try:
+        return import_module(f"informer_fast.kernels.{name}")
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == name:  # as without Triton
+            raise UnsupportedError(str(error)) from error
+        raise BuildError(
+            f"importing it fails with {error!r}. Install the {name} package that torch requires"
+        ) from error
 
-    return build
+
+def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
+    return lambda plan: import_backend(name).Kernels(plan)
 
 
 BACKENDS = {name: _imported_on_use(name) for name in ("reference", "cpu", "triton", "cuda")}
@@ -40,7 +41,7 @@ def choose(plan: Plan, backend: str) -> tuple[str, Kernels]:
             try:
                 return name, BACKENDS[name](plan)
             except BuildError as error:
-                _pass_over(name, str(error))
+                pass_over(name, str(error))
             except UnsupportedError:
                 continue
         backend = "reference"
@@ -86,15 +87,15 @@ def _agrees(backend: str, device: torch.device, dtype: torch.dtype, padded: bool
     try:
         mismatch = find_mismatch(backend, device, dtype, padded)
     except BuildError as error:
-        _pass_over(backend, str(error))
+        pass_over(backend, str(error))
         return False
     except UnsupportedError:
         return False
     if mismatch:
-        _pass_over(backend, f"on {device} in {dtype}, {mismatch}")
+        pass_over(backend, f"on {device} in {dtype}, {mismatch}")
     return not mismatch
 
 
 @cache
-def _pass_over(backend: str, reason: str) -> None:
+def pass_over(backend: str, reason: str) -> None:
     warnings.warn(f"informer_fast passes over its {backend} backend: {reason}", RuntimeWarning, 1)

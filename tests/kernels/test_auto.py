@@ -37,7 +37,7 @@ def choose(monkeypatch):
 
     yield chosen
     backends._verdicts.clear()
-    backends._pass_over.cache_clear()
+    backends.pass_over.cache_clear()
 
 
 def test_an_unproven_card_gets_triton_if_it_agrees_with_the_reference(choose):

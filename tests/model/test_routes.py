@@ -9,8 +9,9 @@ from torch import nn
 from torch.testing import assert_close
 
 from informer_fast import Informer, InformerStack
-from informer_fast.kernels import sampler
+from informer_fast.kernels import backends, sampler
 from informer_fast.kernels.layers import Context
+from informer_fast.model import eligibility
 from tests.model.small import small_inputs, small_model
 from tests.model.steps import check_against_float64, fused_functions, plain_in_float64, step
 
@@ -66,6 +67,19 @@ def test_every_layer_is_fused_unless_the_model_is_not(route):
 
 def test_the_reference_backend_runs_the_modules():
     assert not fused_functions(small_model(backend="reference")(*small_inputs()))
+
+
+def test_a_broken_triton_leaves_the_layers_to_the_modules(monkeypatch):
+    def fail(name):
+        raise OSError("libtriton is damaged")
+
+    monkeypatch.setattr(backends, "import_module", fail)
+    monkeypatch.setattr(eligibility, "find_kernels", eligibility.find_kernels.__wrapped__)
+    backends.pass_over.cache_clear()
+    with pytest.warns(RuntimeWarning, match="triton backend.*libtriton is damaged") as caught:
+        out = small_model(attn="full", backend="triton")(*small_inputs())
+    assert len(caught) == 1
+    assert not fused_functions(out)
 
 
 def test_dropout_falls_where_the_modules_put_it(route, monkeypatch):

@@ -6,10 +6,11 @@ from threading import Thread
 
 import torch
 
+from informer_fast.kernels.backends import import_backend, pass_over
 from informer_fast.kernels.layers import cpu, selfcheck
 from informer_fast.kernels.layers.interface import Kernels
 from informer_fast.kernels.native import DTYPE_CODES
-from informer_fast.kernels.problem import UnsupportedError
+from informer_fast.kernels.problem import BuildError, UnsupportedError
 
 _verdicts: dict[tuple[Kernels, str, int], bool] = {}
 
@@ -25,14 +26,19 @@ def find_kernels(
         or full_dtype not in (dtype, torch.float32)
     ):
         return None
+    name = "cpu" if device.type == "cpu" and backend != "triton" else "triton"
     try:
-        if device.type == "cpu" and backend != "triton":
+        if name == "cpu":
             return cpu.Kernels(dtype) if full_dtype == torch.float32 else None
-        from informer_fast.kernels.layers import triton  # slow to import, and may be absent
+        import_backend("triton")  # it is slow to import, and may be absent or broken
+        from informer_fast.kernels.layers import triton
 
         return triton.Kernels(device, full_dtype, dtype)
-    except (ImportError, UnsupportedError):
-        return None
+    except BuildError as error:
+        pass_over(name, str(error))
+    except UnsupportedError:
+        pass
+    return None
 
 
 def is_trusted(kernels: Kernels, layer: str, width: int) -> bool:

@@ -32,7 +32,7 @@ def embed(
     dropout_p: float,
     form: Form,
 ) -> Rows:
-    """`x` is `[B,L,C_in]`, and `positions` a constant `[L,C]`. No input is kept, only a copy."""
+    """`x` is `[B,L,C_in]`, and `positions` a constant `[L,C]`. It keeps only a copy of `x`."""
     if winograd_pays(context, x, conv[0]):
         values = circular_conv(context, x.clone(), conv)
         if isinstance(times, Marks):
