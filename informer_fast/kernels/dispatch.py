@@ -31,12 +31,12 @@ class Prepared:
         self.plan = _plan(q, k, v, index, options, padded)
         self.backend, self.kernels = backends.choose(self.plan, options.backend)
         self._empty = allocation.allocator(q.device)
-        self._output_layouts = allocation.output_layouts(q, v, self.plan.n_top)
+        self.output_layouts = allocation.output_layouts(q, v, self.plan.n_top)
         self._grad_layouts = allocation.gradient_layouts(q, k, v)
         self._has_heads = self.plan.batch * self.plan.heads > 0
 
     def forward(self, inputs: Inputs) -> Outputs:
-        empty, (out, selected, lse) = self._empty, self._output_layouts
+        empty, (out, selected, lse) = self._empty, self.output_layouts
         outputs = Outputs(empty(*out), empty(*selected), empty(*lse))
         if self._has_heads:
             self.kernels.forward(inputs, outputs)

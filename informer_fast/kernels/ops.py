@@ -80,15 +80,13 @@ def forward_op(*args: Any) -> tuple[Tensor, ...]:
 def backward_op(*args: Any) -> tuple[Tensor, ...]:
     grad_out, out, selected, lse, q, k, v, *shared = args
     prepared, inputs = _checked(q, k, v, None, *shared)
-    plan = prepared.plan
-    out_shape, top_shape = (*q.shape[:3], plan.v_dim), (plan.batch, plan.heads, plan.n_top)
-    lse_dtype = torch.promote_types(q.dtype, torch.float32)
+    of_out, of_selected, of_lse = (layout[::2] for layout in prepared.output_layouts)
     outputs = Outputs(
-        dispatch.with_dense_rows(_expect("out", out, out_shape, q.dtype, q)),
-        _expect("selected", selected, top_shape, torch.int64, q).contiguous(),
-        _expect("lse", lse, top_shape, lse_dtype, q).contiguous(),
+        dispatch.with_dense_rows(_expect("out", out, *of_out, q)),
+        _expect("selected", selected, *of_selected, q).contiguous(),
+        _expect("lse", lse, *of_lse, q).contiguous(),
     )
-    grad_out = _expect("grad_out", grad_out, out_shape, q.dtype, q)
+    grad_out = _expect("grad_out", grad_out, *of_out, q)
     return prepared.backward(inputs, outputs, grad_out)
 
 

@@ -59,7 +59,7 @@ def _forward(plan: Plan, first_head: int, inputs: Inputs, outputs: Outputs) -> N
     selected.copy_(ranking[..., : plan.n_top].sort(-1).values)
 
     logits = _logits(plan, q.gather(2, _across(selected, q)), k, selected)
-    lse.copy_(logits.logsumexp(-1))
+    lse.zero_()  # the backward pass has no use for it
     weights = logits.softmax(-1)
     if plan.dropout_p:
         weights *= _dropout_factors(plan, first_head, inputs, outputs)

@@ -61,8 +61,7 @@ class _Attend(Layer):
         prepared, inputs = call.prepare(q, k, v)
         batch, heads, length, width = q.shape
         out = kernels.empty(q.shape if by_head else (batch, length, heads, width), q.dtype)
-        top = batch, heads, prepared.plan.n_top
-        selected, lse = kernels.empty(top, torch.int64), kernels.empty(top, torch.float32)
+        selected, lse = (kernels.empty(*layout[::2]) for layout in prepared.output_layouts[1:])
         outputs = problem.Outputs(out if by_head else out.transpose(1, 2), selected, lse)
         prepared.kernels.forward(inputs, outputs)
         ctx.settings = kernels, prepared, inputs.seed, by_head
