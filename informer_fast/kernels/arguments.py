@@ -166,7 +166,7 @@ def check_padding_mask(name: str, mask: Any, tensor: Tensor) -> None:
     if mask.shape != expected:
         raise ValueError(f"{name} must have shape {expected}, not {tuple(mask.shape)}")
     if mask.device != tensor.device:
-        raise ValueError(f"{name} is on device {mask.device}, but q is on {tensor.device}")
+        raise ValueError(f"{name} is on device {mask.device}, but its rows are on {tensor.device}")
 
 
 def _check_cpu_or_device(name: str, tensor: Tensor, device: torch.device) -> None:

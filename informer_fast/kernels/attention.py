@@ -5,12 +5,14 @@ from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from informer_fast.kernels import arguments, dispatch, ops
+from informer_fast.kernels import arguments, backends, dispatch, ops
 from informer_fast.kernels.arguments import Options, Seed
+from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.definition import Definition
+from informer_fast.kernels.modes import is_batched_or_dual, needs_plain_operations, runs_eagerly
 from informer_fast.kernels.padding import UNPADDED, Padding, plan_padding
-from informer_fast.kernels.problem import Outputs
+from informer_fast.kernels.problem import Inputs, Outputs
 from informer_fast.kernels.sampler import draw_eager_seed, draw_seed
 
 
@@ -42,15 +44,14 @@ class ProbSparseAttentionFunction(torch.autograd.Function, metaclass=_TracedThro
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         q, k, v, out = ctx.saved_tensors
         prepared, seed, padding, selected, lse = ctx.kept
-        if torch.is_grad_enabled() or type(grad_out) is not Tensor:
-            # The op is what refuses a second derivative, and what tensor subclasses understand.
+        if torch.is_grad_enabled() or type(grad_out) is not Tensor or is_batched_or_dual(grad_out):
             shared = ops.shared_arguments(padding, seed, prepared.options)
-            return *ops.backward_op(grad_out, out, selected, lse, q, k, v, *shared), None
+            return *ops.gradients(grad_out, out, selected, lse, q, k, v, *shared), None
         inputs = dispatch.gather_inputs(q, k, v, seed, None, *padding)
         return *prepared.backward(inputs, Outputs(out, selected, lse), grad_out), None
 
 
-# Function.apply less its preamble, which serves only the torch.func transforms that go to the op.
+# Function.apply less its preamble, which serves only the torch.func transforms.
 _apply: Callable[..., Tensor] = super(torch.autograd.Function, ProbSparseAttentionFunction).apply
 
 
@@ -126,20 +127,10 @@ def probsparse_attention(  # type: ignore[misc]
         arguments.check_call(q, k, v, checked)
         padding = plan_padding(q, k, query_padding_mask, key_padding_mask, checked)
 
-    attend = _attend_eagerly if eager else _attend_through_op
+    attend = _attend_eagerly if eager else _attend_in_a_mode
     out, selected = attend(q, k, v, sample_index, padding, seed, options)
     # A copy, because the backward pass reads the original.
     return (out, padding.positions(selected)) if return_selected else out
-
-
-def runs_eagerly(q: Tensor, k: Tensor, v: Tensor) -> bool:
-    """Kernels read raw addresses: anything but plain tensors in eager mode goes through the op."""
-    return (
-        not torch.compiler.is_compiling()
-        and type(q) is type(k) is type(v) is Tensor
-        and not (q.is_meta or torch._C._is_tracing() or is_in_torch_dispatch_mode())
-        and not torch._C._are_functorch_transforms_active()
-    )
 
 
 def _autocast(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
@@ -174,7 +165,7 @@ def _attend_eagerly(
     return _apply(q, k, v, call), call[3]
 
 
-def _attend_through_op(
+def _attend_in_a_mode(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -186,7 +177,14 @@ def _attend_through_op(
     checked = Options(*options)
     arguments.check_call(q, k, v, checked)
     seed = _checked_seed(q, q.device, index, seed, checked.dropout_p, draw_seed)
-    return ops.forward_op(q, k, v, index, *ops.shared_arguments(padding, seed, checked))[:2]
+    if not needs_plain_operations():
+        return ops.forward_op(q, k, v, index, *ops.shared_arguments(padding, seed, checked))[:2]
+    backends.check_name(checked.backend)
+    index = None if index is None else index.to(q.device, torch.int64)
+    call = Definition(Inputs(q, k, v, seed, index, *padding), checked)
+    n_top = row_count(q.shape[2], checked.factor, checked.n_top)
+    selected = call.select(n_top, row_count(k.shape[2], checked.factor))
+    return call.attend(selected), selected
 
 
 def _checked_seed(

@@ -34,8 +34,14 @@ def _imported_on_use(name: str) -> Callable[[Plan], Kernels]:
 BACKENDS = {name: _imported_on_use(name) for name in ("reference", "cpu", "triton", "cuda")}
 
 
+def check_name(backend: str) -> None:
+    if backend != "auto" and backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {['auto', *BACKENDS]}, not {backend!r}")
+
+
 def choose(plan: Plan, backend: str) -> tuple[str, Kernels]:
     """The name and kernels of the backend that will run `plan`."""
+    check_name(backend)
     if backend == "auto":
         for name in _preference(plan):
             try:
@@ -45,8 +51,6 @@ def choose(plan: Plan, backend: str) -> tuple[str, Kernels]:
             except UnsupportedError:
                 continue
         backend = "reference"
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be one of {['auto', *BACKENDS]}, not {backend!r}")
     try:
         return backend, BACKENDS[backend](plan)
     except UnsupportedError as error:

@@ -12,6 +12,7 @@ from torch import Tensor
 from informer_fast.kernels import allocation, arguments, backends
 from informer_fast.kernels.arguments import MAX_LENGTH, Options, Seed, Signature
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.modes import is_lazy, materialized
 from informer_fast.kernels.problem import Gradients, Inputs, Outputs, Plan
 
 
@@ -123,7 +124,7 @@ def _plan(
 
 
 def with_dense_rows(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride()[3] == 1 else tensor.contiguous()
+    return tensor if tensor.stride()[3] == 1 and not is_lazy(tensor) else materialized(tensor)
 
 
 def gather_inputs(
@@ -137,14 +138,13 @@ def gather_inputs(
     key_order: Tensor | None = None,
 ) -> Inputs:
     """Bring checked arguments into the form that `Inputs` promises."""
-    if type(seed) is not int and seed.is_cpu:  # type: ignore[union-attr]
-        seed = int(seed)
+    if not isinstance(seed, int):
+        seed = int(seed) if seed.is_cpu else materialized(seed)
     if index is not None:
-        index = index.long().contiguous()
+        index = materialized(index.long())
         arguments.check_sample_range(index, k.shape[2])
         if index.device != q.device:
             # A pageable buffer is staged before the copy returns; a pinned one could change later.
             index = index.to(q.device, non_blocking=q.is_cuda and not index.is_pinned())
-    if not q.stride()[3] == k.stride()[3] == v.stride()[3] == 1:
-        q, k, v = map(with_dense_rows, (q, k, v))
+    q, k, v = with_dense_rows(q), with_dense_rows(k), with_dense_rows(v)
     return Inputs(q, k, v, seed, index, extents, query_order, key_order)

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import allocation, arguments, dispatch
+from informer_fast.kernels import allocation, arguments, dispatch, modes
 from informer_fast.kernels.arguments import Options, Signature
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.definition import Definition
 from informer_fast.kernels.padding import Padding
 from informer_fast.kernels.problem import Inputs, Outputs
 
@@ -38,6 +39,11 @@ def _checked(
     *rest: Any,
 ) -> tuple[dispatch.Prepared, Inputs]:
     """Anyone can call a registered op, so nothing that reaches a kernel is taken on trust."""
+    if modes.is_in_forward_mode():  # torch would take a registered op's tangent for zero
+        raise RuntimeError(
+            "probsparse_attention has no forward-mode derivative in a traced or exported program; "
+            "call the original function or model"
+        )
     # The dispatcher leaves out trailing arguments that have their defaults.
     options, orders = rest[:_OPTION_COUNT], list(rest[_OPTION_COUNT:])
     sample_shape = None if index is None else index.shape
@@ -114,16 +120,22 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _differentiate(ctx: Any, grad_out: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     *tensors, query_order, key_order = ctx.saved_tensors
-    grads = backward_op(grad_out, *tensors, *ctx.scalars, query_order, key_order)
+    grads = gradients(grad_out, *tensors, *ctx.scalars, query_order, key_order)
     return *grads, *[None] * (len(ctx.needs_input_grad) - len(grads))
 
 
-def _refuse_second_derivative(ctx: Any, *_: Tensor) -> None:
-    raise RuntimeError("probsparse_attention has no second derivative")
-
-
 forward_op.register_autograd(_differentiate, setup_context=_save)
-backward_op.register_autograd(_refuse_second_derivative)
+
+
+def gradients(*args: Any) -> tuple[Tensor, ...]:
+    """`backward_op`, or the definition where the backward pass is differentiated or transformed."""
+    grad_out, _, selected, _, q, k, v, extents, seed_tensor, seed, *options = args[:-2]
+    if not (torch.is_grad_enabled() or modes.is_batched_or_dual(grad_out)):
+        return backward_op(*args)
+    inputs = Inputs(
+        q, k, v, seed if seed_tensor is None else seed_tensor, None, extents, *args[-2:]
+    )
+    return Definition(inputs, Options(*options)).gradients(selected, grad_out)
 
 
 def shared_arguments(padding: Padding, seed: arguments.Seed, options: Options) -> tuple[Any, ...]:

@@ -1,9 +1,9 @@
 """Padding masks, turned into the lengths and row orders through which kernels address real rows.
 
-No value is read on the host, and no row of q, k or v is moved.
+No value is read on the host, and kernels move no row of q, k or v.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +30,28 @@ class Padding(NamedTuple):
 UNPADDED = Padding()
 
 
+class RealRows(NamedTuple):
+    """For plain PyTorch, which cannot address rows in place: moves them within `[B,H,L,D]`."""
+
+    order: Tensor | None = None
+    hidden: Any = None  # bool [B,1,L,1]: the padding, once it comes last
+
+    def to_front(self, x: Tensor) -> Tensor:
+        """Real rows first, then zeros."""
+        if self.order is not None:
+            x = x.gather(2, self.order[:, None, :, None].expand_as(x))
+        return self._cleared(x)
+
+    def put_back(self, x: Tensor) -> Tensor:
+        x = self._cleared(x)
+        if self.order is None:
+            return x
+        return x.scatter(2, self.order[:, None, :, None].expand_as(x), x)
+
+    def _cleared(self, x: Tensor) -> Tensor:
+        return x if self.hidden is None else x.masked_fill(self.hidden, 0)
+
+
 def plan_padding(
     q: Tensor, k: Tensor, query_mask: Tensor | None, key_mask: Tensor | None, options: Options
 ) -> Padding:
@@ -45,11 +67,19 @@ def plan_padding(
     lengths = torch.stack([q_lengths, k_lengths], dim=1)
     counts = row_counts(lengths, options.factor)
     if options.n_top is not None:
-        counts[:, 0] = row_counts(q_lengths, options.factor, options.n_top)
+        n_top = row_counts(q_lengths, options.factor, options.n_top)
+        counts = torch.stack([n_top, counts[:, 1]], dim=1)
     return Padding(torch.cat([lengths, counts], dim=1).int(), query_order, key_order)
 
 
 def _lengths_and_order(mask: Tensor | None, rows: Tensor) -> tuple[Tensor, Tensor | None]:
     if mask is None:
         return rows.new_full(rows.shape[:1], rows.shape[2], dtype=torch.int64), None
-    return (~mask).sum(1), mask.argsort(dim=1, stable=True).contiguous()
+    return (~mask).sum(1), real_first(mask)
+
+
+def real_first(mask: Tensor) -> Tensor:
+    """The positions of each sequence's real rows, ascending, and then of its padding."""
+    if torch.onnx.is_in_onnx_export():  # whose sort is always stable, and takes no bool
+        return mask.long().sort(1).indices
+    return mask.argsort(dim=1, stable=True).contiguous()

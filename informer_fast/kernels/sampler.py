@@ -51,7 +51,7 @@ def sample_keys(Lk: int, n: int, seed: Seed) -> Tensor:
     return draw_keys(Lk, n, check_seed(seed, device), device)
 
 
-def draw_keys(k_len: int, count: int, seed: Seed, device: torch.device) -> Tensor:
+def draw_keys(k_len: int | Tensor, count: int, seed: Seed, device: torch.device) -> Tensor:
     draws = absorb(seed_state(seed, SAMPLE_STREAM), torch.arange(count, device=device))
     return draws * k_len >> 32
 

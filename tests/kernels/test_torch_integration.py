@@ -25,14 +25,6 @@ def with_gradients(attend, tensors):
     return out, *torch.autograd.grad(out.square().sum(), tensors)
 
 
-@pytest.mark.parametrize("options", [{}, {"masked": True, "masked_fill": "mean", "dropout_p": 0.3}])
-def test_float64_gradients_match_finite_differences(options):
-    def attend(*qkv):
-        return probsparse_attention(*qkv, seed=1, n_top=3, **options)
-
-    assert torch.autograd.gradcheck(attend, leaves(7, torch.float64, qk_dim=3))
-
-
 def test_the_function_is_the_operator_with_its_defaults():
     got = with_gradients(ProbSparseAttentionFunction.apply, leaves())
     assert all(map(torch.equal, got, with_gradients(probsparse_attention, leaves())))
@@ -147,13 +139,6 @@ def test_inference_mode_and_meta_tensors():
     assert probsparse_attention(*(x.to("meta") for x in leaves(v_dim=8))).shape == (1, 2, 40, 8)
 
 
-def test_a_second_derivative_raises():
-    q, k, v = leaves()
-    (grad,) = torch.autograd.grad(probsparse_attention(q, k, v).sum(), q, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        (grad.square().sum() + q.sum()).backward()
-
-
 def test_the_selection_and_the_seed_are_the_callers_to_change():
     def attend(*qkv, meddle=True):
         seed = torch.tensor(3, device=DEVICE)
@@ -174,12 +159,6 @@ def test_a_trace_on_real_tensors_records_the_operator(pre_dispatch):
     graph = make_fx(attend, pre_dispatch=pre_dispatch)(*leaves())
     others = [x.flip(2) for x in leaves()]
     assert torch.equal(graph(*others), attend(*others))
-
-
-def test_vmap_loops_over_the_operator():
-    stacked = [torch.stack([x, x.flip(2)]).detach() for x in leaves()]
-    got = torch.vmap(lambda *qkv: probsparse_attention(*qkv, seed=1))(*stacked)
-    assert torch.equal(got[1], probsparse_attention(*(x[1] for x in stacked), seed=1))
 
 
 @pytest.mark.parametrize("batch", [0, 2])

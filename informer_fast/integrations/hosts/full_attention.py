@@ -26,9 +26,9 @@ from informer_fast.integrations.adapter import (
     wrapped,
 )
 from informer_fast.integrations.hosts.prob_attention import heads_first, named_probsparse
-from informer_fast.integrations.maps import attention_map
 from informer_fast.integrations.masks import same_rows
 from informer_fast.kernels import probsparse_attention
+from informer_fast.kernels.maps import attention_map
 
 
 class _Mask(Enum):

@@ -17,10 +17,11 @@ from informer_fast.integrations.adapter import (
     has,
     own_tensors,
 )
-from informer_fast.integrations.maps import attention_map, deferred_map
+from informer_fast.integrations.maps import deferred_map
 from informer_fast.kernels import probsparse_attention
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.maps import attention_map
 
 
 def named_probsparse(layer: Layer) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from informer_fast.kernels import sampler
 from informer_fast.kernels.arguments import Seed
 from informer_fast.kernels.layers.interface import Kernels, Mask
+from informer_fast.kernels.modes import materialized
 
 Affine = tuple[Tensor, Tensor]  # a weight and its bias
 _NO_DROPOUT = Mask()
@@ -88,7 +89,7 @@ class Context:
 
 def _dense(x: Tensor | None, dtype: torch.dtype) -> Tensor:
     assert x is not None, "the layer before was asked for another form"
-    return (x if x.dtype == dtype else x.to(dtype)).contiguous()
+    return materialized(x if x.dtype == dtype else x.to(dtype))
 
 
 def empty_rows(kernels: Kernels, shape: tuple[int, ...], form: Form) -> tuple[Rows, Rows]:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from informer_fast.kernels.modes import is_batched_or_dual, materialized
+
 Gradients = tuple[Tensor | None, ...]
 
 
@@ -39,7 +41,9 @@ def first_order(backward: Callable[..., Gradients]) -> Callable[..., Gradients]:
 
     @wraps(backward)
     def checked(ctx: Any, *grads: Tensor | None) -> Gradients:
-        dense = [x if x is None else x.contiguous() for x in grads]
+        if any(x is not None and is_batched_or_dual(x) for x in grads):
+            raise _refusal("batched or forward-mode backward pass")
+        dense = [x if x is None else materialized(x) for x in grads]
         results: Gradients
         if all(x is None for x in grads):
             results = ()
@@ -62,6 +66,11 @@ class _Final(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> None:
-        raise RuntimeError(
-            "informer_fast's fused layers have no second derivative; pass fused=False to the model"
-        )
+        raise _refusal("second derivative")
+
+
+def _refusal(missing: str) -> RuntimeError:
+    return RuntimeError(
+        f"informer_fast's fused layers have no {missing}; pass fused=False to the model, "
+        "or layers=False to swap"
+    )
