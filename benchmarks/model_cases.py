@@ -82,10 +82,11 @@ def build(name: str, case: ModelCase) -> nn.Module:
         sampling=case.sampling,
         fused=name == OURS,
     )
-    if name == SDPA:
-        # ProbSparse drops no weights, and without that torch uses its fused kernel on a CPU too.
-        for path, layer in model.named_modules():
-            if isinstance(layer, FullAttention) and "cross" not in path:
+    for path, layer in model.named_modules():
+        if isinstance(layer, FullAttention):
+            layer.runs_fused = True  # the peers keep torch's own attention kernel
+            # ProbSparse drops no weights, and without that torch uses that kernel on a CPU too.
+            if name == SDPA and "cross" not in path:
                 layer.dropout = 0.0
     return Published(model) if name == PUBLISHED else model
 

@@ -10,8 +10,11 @@ from informer_fast.kernels import probsparse_attention
 from informer_fast.kernels.arguments import Options, check_options, check_tensor
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.maps import attention_map
+from informer_fast.kernels.modes import needs_plain_operations
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 from informer_fast.model.fusable import Fusable, fusable
+from informer_fast.model.padding import given
 
 SAMPLINGS = ("shared", "published")
 
@@ -60,12 +63,16 @@ class ProbAttention(nn.Module):
         attn_mask: None = None,
         *,
         need_map: bool = False,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """`[B,L,H,D]` in and out, and the `[B,H,Lq,Lk]` map if one is wanted."""
+        """`[B,L,H,D]` in and out, and the `[B,H,Lq,Lk]` map if one is wanted.
+
+        `padding`, bool `[B,L]`, marks the padded rows of a self-attention call.
+        """
         refuse_masks(attn_mask=attn_mask)
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         wants_map = need_map or self.output_attention
-        seed, index = self.draw_sample(q, q.shape[2], k.shape[2])
+        seed, index = self.draw_sample(q, q.shape[2], k.shape[2], padding)
         result: Any = probsparse_attention(
             q,
             k,
@@ -76,16 +83,27 @@ class ProbAttention(nn.Module):
             masked_fill=self.masked_fill,
             seed=seed,
             sample_index=index,
+            key_padding_mask=padding,
+            query_padding_mask=None if self.mask_flag else padding,
             return_selected=wants_map,
             backend=self.backend,
         )
-        out, weights = (result[0], self._map(q, k, result[1])) if wants_map else (result, None)
+        if not wants_map:
+            return result.transpose(1, 2).contiguous(), None
+        out, selected = result
+        weights = attention_map(
+            q, k, selected, scale=self.scale, masked=self.mask_flag, padding=padding
+        )
         return out.transpose(1, 2).contiguous(), weights
 
-    def draw_sample(self, q: Tensor, q_len: int, k_len: int) -> tuple[int | None, Tensor | None]:
+    def draw_sample(
+        self, q: Tensor, q_len: int, k_len: int, padding: Tensor | None
+    ) -> tuple[int | None, Tensor | None]:
         """The operator's `seed` and `sample_index`."""
         if self.sampling == "shared":
             return None if self.training else self.eval_seed, None
+        if padding is not None:
+            raise ValueError("the published draw knows no padding; a mask needs sampling='shared'")
         eager_on_gpu = q.is_cuda and not torch.compiler.is_compiling()
         if eager_on_gpu and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
@@ -94,18 +112,11 @@ class ProbAttention(nn.Module):
             )
         return 0, torch.randint(k_len, (q_len, row_count(k_len, self.factor)), device="cpu")
 
-    def _map(self, q: Tensor, k: Tensor, selected: Tensor) -> Tensor:
-        rows = selected[..., None]
-        q_top = q.gather(2, rows.expand(-1, -1, -1, q.shape[3]))
-        weights = _softmax_weights(q_top, k, self.scale, rows if self.mask_flag else None)
-        uniform = weights.new_full((*q.shape[:3], k.shape[2]), 1 / k.shape[2])
-        return uniform.scatter(2, rows.expand_as(weights), weights)
-
     def extra_repr(self) -> str:
         return f"mask_flag={self.mask_flag}, factor={self.factor}, sampling={self.sampling!r}"
 
 
-class FullAttention(nn.Module):
+class FullAttention(Fusable):
     """Exact attention with dropout on its weights, called like `ProbAttention`."""
 
     def __init__(self, causal: bool, dropout: float) -> None:
@@ -114,16 +125,35 @@ class FullAttention(nn.Module):
         self.dropout = dropout
 
     def forward(
-        self, queries: Tensor, keys: Tensor, values: Tensor, *, need_map: bool = False
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        *,
+        need_map: bool = False,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
+        """`padding` hides keys, and is never given to a causal layer."""
         q, k, v = _heads_first(queries=queries, keys=keys, values=values)
         dropout_p = self.dropout if self.training else 0.0
-        if not need_map:
-            out = F.scaled_dot_product_attention(q, k, v, None, dropout_p, self.causal)
+        visible = None if padding is None else ~padding[:, None, None]
+        if not need_map and self._may_use_torchs_kernel(q):
+            out = F.scaled_dot_product_attention(q, k, v, visible, dropout_p, self.causal)
             return out.transpose(1, 2), None
-        rows = torch.arange(q.shape[2], device=q.device)[:, None] if self.causal else None
-        weights = F.dropout(_softmax_weights(q, k, None, rows), dropout_p)
-        return (weights @ v).transpose(1, 2), weights
+        logits = (q * q.shape[3] ** -0.5) @ k.mT
+        if self.causal:
+            visible = torch.ones(logits.shape[2:], dtype=torch.bool, device=q.device).tril()
+        if visible is not None:
+            logits = logits.masked_fill(~visible, -torch.inf)
+        weights = F.dropout(logits.softmax(-1), dropout_p)
+        return (weights @ v).transpose(1, 2), weights if need_map else None
+
+    def _may_use_torchs_kernel(self, q: Tensor) -> bool:
+        """It has no derivative but the first, in reverse mode."""
+        if needs_plain_operations():
+            return False
+        is_fused = self.runs_fused and self.backend != "reference" and q.dtype != torch.float64
+        return is_fused or not torch.is_grad_enabled()
 
     def extra_repr(self) -> str:
         return f"causal={self.causal}, dropout={self.dropout}"
@@ -145,14 +175,23 @@ class AttentionLayer(Fusable):
 
     @fusable
     def forward(
-        self, x: Tensor, source: Tensor, *, first_row: int = 0, need_map: bool = False
+        self,
+        x: Tensor,
+        source: Tensor,
+        *,
+        first_row: int = 0,
+        need_map: bool = False,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """The rows of `x` attend to `source`; the result starts at `first_row`."""
+        """The rows of `x` attend to `source`; the result starts at `first_row`.
+
+        `padding` is that of `source`.
+        """
         heads = (self.n_heads, -1)
         q = self.query_projection(x).unflatten(2, heads)
         k = self.key_projection(source).unflatten(2, heads)
         v = self.value_projection(source).unflatten(2, heads)
-        out, weights = self.inner_attention(q, k, v, need_map=need_map)
+        out, weights = self.inner_attention(q, k, v, need_map=need_map, **given(padding))
         return self.out_projection(self.merge_heads(out, first_row)), weights
 
     def merge_heads(self, out: Tensor, first_row: int) -> Tensor:
@@ -170,12 +209,3 @@ def _heads_first(**tensors: Tensor) -> list[Tensor]:
         if tensor.dim() != 4:
             raise ValueError(f"{name} must have shape [B,L,H,D], not {tuple(tensor.shape)}")
     return [tensor.transpose(1, 2) for tensor in tensors.values()]
-
-
-def _softmax_weights(q: Tensor, k: Tensor, scale: float | None, last_key: Tensor | None) -> Tensor:
-    """Exact weights `[B,H,Lq,Lk]`; given `last_key` `[...,Lq,1]`, no row sees a later key."""
-    logits = (q * (scale or q.shape[3] ** -0.5)) @ k.mT
-    if last_key is not None:
-        later = torch.arange(k.shape[2], device=k.device) > last_key
-        logits = logits.masked_fill(later, -torch.inf)
-    return logits.softmax(-1)

@@ -5,6 +5,7 @@ and in that a published checkpoint stores its position tables.
 """
 
 import re
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -53,6 +54,39 @@ def adopt_published(state: dict[str, Any], prefix: str, names: list[str], embed:
         if name in our_names and name.endswith(_KERNEL_1_WEIGHTS):
             value = value.squeeze(-1)
         state[prefix + our_names.get(name, name)] = value
+
+
+def convert_optimizer_state(
+    published: dict[str, Any], parameters: dict[str, Any]
+) -> dict[str, Any]:
+    """An optimiser knows its parameters by position, and keeps tensors of their shapes."""
+    sizes = [len(group["params"]) for group in published["param_groups"]]
+    if sizes != [len(parameters)]:
+        raise ValueError(
+            f"the optimiser's state must be for one group of all {len(parameters)} parameters, "
+            f"as from model.parameters(), not for groups of {sizes}"
+        )
+    group, state = published["param_groups"][0], {}
+    # The published embeddings register their calendar tables in the reverse order.
+    runs = groupby(parameters, lambda name: name.partition(".tables.")[0])
+    their_order = [name for _, names in runs for name in reversed(list(names))]
+    keys = dict(zip(their_order, group["params"], strict=True))
+    for i, (name, parameter) in enumerate(parameters.items()):
+        if entries := published["state"].get(keys[name]):
+            state[i] = {key: _fitted(value, name, parameter) for key, value in entries.items()}
+    settings = {key: value for key, value in group.items() if key != "param_names"}
+    return {"state": state, "param_groups": [settings | {"params": list(range(len(parameters)))}]}
+
+
+def _fitted(value: Any, name: str, parameter: Tensor) -> Any:
+    if not isinstance(value, Tensor) or value.dim() == 0:
+        return value
+    if value.shape not in (parameter.shape, (*parameter.shape, 1)):
+        raise ValueError(
+            f"the optimiser's state is for another model: it has shape {tuple(value.shape)} "
+            f"for {name}, of shape {tuple(parameter.shape)}"
+        )
+    return value.reshape(parameter.shape)
 
 
 def _check_positions(name: str, table: Tensor) -> None:

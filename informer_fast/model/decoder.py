@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from informer_fast.model.attention import AttentionLayer
 from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import FeedForward
+from informer_fast.model.padding import given
 
 
 class DecoderLayer(Fusable):
@@ -29,12 +30,17 @@ class DecoderLayer(Fusable):
 
     @fusable
     def forward(
-        self, x: Tensor, memory: Tensor, first_row: int, need_map: bool
+        self,
+        x: Tensor,
+        memory: Tensor,
+        first_row: int,
+        need_map: bool,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Rows meet only in self-attention, so those before `first_row` are dropped after it."""
         attended, _ = self.self_attention(x, x, first_row=first_row)
         x = self.norm1(x[:, first_row:] + self.dropout(attended))
-        attended, weights = self.cross_attention(x, memory, need_map=need_map)
+        attended, weights = self.cross_attention(x, memory, need_map=need_map, **given(padding))
         x = self.norm2(x + self.dropout(attended))
         return self.norm3(x + self.dropout(self.feed_forward(x))), weights
 
@@ -47,13 +53,21 @@ class Decoder(Fusable):
 
     @fusable
     def forward(
-        self, x: Tensor, memory: Tensor, out_len: int, need_maps: bool
+        self,
+        x: Tensor,
+        memory: Tensor,
+        out_len: int,
+        need_maps: bool,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
-        """The last `out_len` rows and, if wanted, their cross-attention map in each layer."""
+        """The last `out_len` rows and, if wanted, their cross-attention map in each layer.
+
+        `padding` is that of `memory`.
+        """
         maps = []
         for i, layer in enumerate(self.layers, start=1):
             first_row = x.shape[1] - out_len if i == len(self.layers) else 0
-            x, weights = layer(x, memory, first_row, need_maps)
+            x, weights = layer(x, memory, first_row, need_maps, **given(padding))
             if need_maps:
                 maps.append(weights[:, :, -out_len:])
         return self.norm(x), maps

@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-from informer_fast.kernels.attention import runs_eagerly
 from informer_fast.kernels.layers import Context
 from informer_fast.kernels.layers.backends import find_kernels, is_trusted
+from informer_fast.kernels.modes import runs_eagerly
 from informer_fast.model import fusable
 from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
 from informer_fast.model.decoder import Decoder, DecoderLayer
@@ -121,7 +120,6 @@ def _can_read(inputs: Sequence[Tensor]) -> bool:
     return (
         all(x.device == inputs[0].device for x in inputs)
         and all(type(mode) is DeviceContext for mode in _get_current_function_mode_stack())
-        and forward_ad._current_level < 0
         and not modules._has_any_global_hook()
     )
 

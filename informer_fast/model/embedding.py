@@ -31,7 +31,8 @@ class TimeFeatureEmbedding(nn.Module):
         self.embed = nn.Linear(self.n_marks, d_model)
 
     def forward(self, marks: Tensor) -> Tensor:
-        return self.embed(marks.to(self.embed.weight.dtype))
+        dtype = getattr(self.embed.weight, "dtype", torch.float32)  # quantised, it is a method
+        return self.embed(marks.to(dtype))
 
 
 class CalendarEmbedding(nn.Module):

@@ -1,6 +1,7 @@
 """The encoder: self-attention layers, with distilling between them that halves the length."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch.nn import functional as F
 from informer_fast.model.attention import AttentionLayer
 from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import CircularConv, FeedForward, max_pool
+from informer_fast.model.padding import given, halved, last_rows, shortened, unwrapped, wrapped
 
 
 class EncoderLayer(Fusable):
@@ -23,8 +25,10 @@ class EncoderLayer(Fusable):
         self.dropout = nn.Dropout(dropout)
 
     @fusable
-    def forward(self, x: Tensor, need_map: bool) -> tuple[Tensor, Tensor | None]:
-        attended, weights = self.attention(x, x, need_map=need_map)
+    def forward(
+        self, x: Tensor, need_map: bool, padding: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        attended, weights = self.attention(x, x, need_map=need_map, **given(padding))
         x = self.norm1(x + self.dropout(attended))
         return self.norm2(x + self.dropout(self.feed_forward(x))), weights
 
@@ -38,9 +42,15 @@ class Distilling(Fusable):
         self.norm = nn.BatchNorm1d(d_model)
 
     @fusable
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        return max_pool(F.elu(self.norm(x.flatten(0, 1))).view_as(x))
+    def forward(self, x: Tensor, padding: Tensor | None = None) -> Tensor:
+        x = self.conv(x) if padding is None else unwrapped(self.conv(wrapped(x, padding)), padding)
+        if padding is None or not self.norm.training:
+            return max_pool(F.elu(self.norm(x.flatten(0, 1))).view_as(x))
+        real = x[~padding]
+        if torch.compiler.is_compiling():
+            torch._check(real.shape[0] > 1)  # BatchNorm asks, and the compiler cannot know
+        real = F.elu(self.norm(real))
+        return max_pool(real.new_full(x.shape, -1).index_put((~padding,), real))  # ELU's least
 
 
 class Encoder(Fusable):
@@ -52,14 +62,20 @@ class Encoder(Fusable):
         self.norm = nn.LayerNorm(d_model)
 
     @fusable
-    def forward(self, x: Tensor, need_maps: bool) -> tuple[Tensor, list[Tensor | None]]:
+    def forward(
+        self, x: Tensor, need_maps: bool, padding: Tensor | None = None
+    ) -> tuple[Tensor, list[Tensor | None]]:
         maps = []
         for i, layer in enumerate(self.attn_layers):
-            x, weights = layer(x, need_maps)
+            x, weights = layer(x, need_maps, **given(padding))
             maps.append(weights)
             if i < len(self.conv_layers):
-                x = self.conv_layers[i](x)
+                x = self.conv_layers[i](x, **given(padding))
+                padding = halved(padding)
         return self.norm(x), maps
+
+    def output_padding(self, padding: Tensor) -> Tensor:
+        return padding[:, :: 2 ** len(self.conv_layers)]
 
 
 class EncoderStack(nn.Module):
@@ -69,15 +85,25 @@ class EncoderStack(nn.Module):
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
 
-    def forward(self, x: Tensor, need_maps: bool) -> tuple[Tensor, list[list[Tensor | None]]]:
-        pairs = zip(self.encoders, self.first_rows(x), strict=True)
-        results = [encoder(x[:, first:], need_maps) for encoder, first in pairs]
+    def forward(
+        self, x: Tensor, need_maps: bool, padding: Tensor | None = None
+    ) -> tuple[Tensor, list[list[Tensor | None]]]:
+        results = []
+        for encoder, (recent, own_padding) in zip(
+            self.encoders, self.split(x, padding), strict=True
+        ):
+            results.append(encoder(recent, need_maps, **given(own_padding)))
         return torch.cat([out for out, _ in results], dim=1), [maps for _, maps in results]
 
-    def first_rows(self, x: Tensor) -> list[int]:
-        length, shortest = x.shape[1], 2 ** (len(self.encoders) - 1)
-        if length < shortest:
-            raise ValueError(
-                f"x_enc has {length} rows, but {len(self.encoders)} encoders need {shortest}"
-            )
-        return [length - length // 2**i for i in range(len(self.encoders))]
+    def split(self, x: Tensor, padding: Tensor | None) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """What each encoder reads, and its padding."""
+        yield x, padding
+        for i in range(1, len(self.encoders)):
+            if padding is None:
+                yield x[:, x.shape[1] - x.shape[1] // 2**i :], None
+            else:
+                yield last_rows(x, padding, 2**i), shortened(padding, 2**i)
+
+    def output_padding(self, padding: Tensor) -> Tensor:
+        encoders: Any = enumerate(self.encoders)
+        return torch.cat([x.output_padding(shortened(padding, 2**i)) for i, x in encoders], dim=1)

@@ -22,6 +22,7 @@ from informer_fast.model.encoder import Distilling, Encoder, EncoderLayer, Encod
 from informer_fast.model.fusable import Fusable, Method
 from informer_fast.model.informer import Informer
 from informer_fast.model.layers import FeedForward
+from informer_fast.model.padding import halved, unwrapped, wrapped
 
 Input = Rows | Tensor
 
@@ -29,7 +30,8 @@ Input = Rows | Tensor
 def _route_of(kind: type[Fusable]) -> Callable[[Method], Method]:
     def register(route: Method) -> Method:
         def enter(module: Fusable, *args: Any, **kwargs: Any) -> Any:
-            inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
+            rows = *args, *(x for name, x in kwargs.items() if name != "padding")
+            inputs = [x for x in rows if isinstance(x, Tensor)]
             context = eligibility.begin(module, kind, inputs) if inputs else None
             return context and _as_tensors(route(context, module, *args, **kwargs))
 
@@ -68,24 +70,32 @@ def linear(context: Context, x: Input, *affines: Affine) -> Tensor:
 
 @_route_of(Informer)
 def _forecast(
-    context: Context, model: Any, x_enc: Tensor, marks_enc: Tensor, x_dec: Tensor, marks_dec: Tensor
+    context: Context,
+    model: Any,
+    x_enc: Tensor,
+    marks_enc: Tensor,
+    x_dec: Tensor,
+    marks_dec: Tensor,
+    padding: Tensor | None = None,
 ) -> tuple[Tensor, Any]:
     encode = _stack if type(model.encoder) is EncoderStack else _encoder
     # No name holds the embedded history, so its full rows are freed once they have been added.
     memory, maps = encode(
         context,
         model.encoder,
-        _embedding(context, model.enc_embedding, x_enc, marks_enc, Form.BOTH),
+        _history(context, model.enc_embedding, x_enc, marks_enc, padding),
         model.output_attention,
         Form.ROUNDED,
+        padding,
     )
+    padding = None if padding is None else model.encoder.output_padding(padding)
     future = _embedding(context, model.dec_embedding, x_dec, marks_dec, Form.BOTH)
     # The last norm and the projection gain only where they would be cast. As modules they have a
     # second derivative, which methods that work on the last layer alone need.
     casts = torch.is_autocast_enabled(context.kernels.device.type)
     head = casts and eligibility.is_plain_linear(model.projection, context)
     form = Form.ROUNDED if head else Form.FULL
-    rows, _ = _decoder(context, model.decoder, future, memory, model.pred_len, False, form)
+    rows, _ = _decoder(context, model.decoder, future, memory, model.pred_len, False, form, padding)
     if head:
         return as_product(linear(context, rows, affine(model.projection))), maps
     return model.projection(rows.full), maps
@@ -109,13 +119,22 @@ def _embedding(
     return layers.embed(context, x, conv, table[:length], times, _rate(module.dropout), form)
 
 
+def _history(
+    context: Context, module: Any, x: Tensor, marks: Tensor, padding: Tensor | None
+) -> Input:
+    if padding is None:
+        return _embedding(context, module, x, marks, Form.BOTH)
+    return context.full(context.full(_embedding(context, module, x, marks))[:, :-2])
+
+
 def _stack(
-    context: Context, stack: Any, x: Rows, need_maps: bool, form: Form
+    context: Context, stack: Any, x: Input, need_maps: bool, form: Form, padding: Tensor | None
 ) -> tuple[Tensor, list[Any]]:
     outputs, maps = [], []
-    for encoder, first in zip(stack.encoders, stack.first_rows(context.full(x)), strict=True):
-        recent = Rows._make(each if each is None else each[:, first:] for each in x)
-        rows, encoder_maps = _encoder(context, encoder, recent, need_maps, form)
+    parts = stack.split(context.full(x), padding), stack.split(context.rounded(x), padding)
+    for encoder, (full, own_padding), (rounded, _) in zip(stack.encoders, *parts, strict=True):
+        recent = Rows(full, rounded)
+        rows, encoder_maps = _encoder(context, encoder, recent, need_maps, form, own_padding)
         outputs.append(context.rounded(rows))
         maps.append(encoder_maps)
     return torch.cat(outputs, dim=1), maps
@@ -123,38 +142,58 @@ def _stack(
 
 @_route_of(Encoder)
 def _encoder(
-    context: Context, encoder: Any, x: Input, need_maps: bool, form: Form = Form.FULL
+    context: Context,
+    encoder: Any,
+    x: Input,
+    need_maps: bool,
+    form: Form = Form.FULL,
+    padding: Tensor | None = None,
 ) -> tuple[Rows, list[Tensor | None]]:
     maps, depth = [], len(encoder.attn_layers)
     for i, layer in enumerate(encoder.attn_layers):
         distils = i < len(encoder.conv_layers)
         read = Form.ROUNDED if distils else Form.BOTH if i + 1 < depth else Form.FULL
-        x, weights = _encoder_layer(context, layer, x, need_maps, read)
+        x, weights = _encoder_layer(context, layer, x, need_maps, read, padding)
         maps.append(weights)
         if distils:
-            x = _distil(context, encoder.conv_layers[i], x, Form.BOTH)
+            x = _distil(context, encoder.conv_layers[i], x, Form.BOTH, padding)
+            padding = halved(padding)
     return _add_norm(context, x, None, encoder.norm, 0.0, form), maps
 
 
 @_route_of(EncoderLayer)
 def _encoder_layer(
-    context: Context, layer: Any, x: Input, need_map: bool, form: Form = Form.FULL
+    context: Context,
+    layer: Any,
+    x: Input,
+    need_map: bool,
+    form: Form = Form.FULL,
+    padding: Tensor | None = None,
 ) -> tuple[Rows, Tensor | None]:
     rate = _rate(layer.dropout)
-    branch, weights = _attention(context, layer.attention, x, x, need_map=need_map)
+    branch, weights = _attention(context, layer.attention, x, x, need_map=need_map, padding=padding)
     x = _add_norm(context, x, branch, layer.norm1, rate, Form.BOTH)
     branch = _feed_forward(context, layer.feed_forward, x)
     return _add_norm(context, x, branch, layer.norm2, rate, form), weights
 
 
 @_route_of(Distilling)
-def _distil(context: Context, module: Any, x: Input, form: Form = Form.FULL) -> Rows:
-    norm, convolved = module.norm, layers.circular_conv(context, x, affine(module.conv))
+def _distil(
+    context: Context, module: Any, x: Input, form: Form = Form.FULL, padding: Tensor | None = None
+) -> Rows:
+    norm, conv = module.norm, affine(module.conv)
+    if padding is None:
+        x = layers.circular_conv(context, x, conv)
+    else:
+        x = layers.circular_conv(context, wrapped(context.rounded(x), padding), conv)
+        x = unwrapped(x, padding)
     running, momentum = (norm.running_mean, norm.running_var), None
     if norm.training:
         momentum = norm.momentum
         norm.num_batches_tracked.add_(1)
-    return layers.norm_elu_pool(context, convolved, affine(norm), running, momentum, norm.eps, form)
+    return layers.norm_elu_pool(
+        context, x, affine(norm), running, momentum, norm.eps, form, padding
+    )
 
 
 @_route_of(Decoder)
@@ -166,12 +205,13 @@ def _decoder(
     out_len: int,
     need_maps: bool,
     form: Form = Form.FULL,
+    padding: Tensor | None = None,
 ) -> tuple[Rows, list[Tensor]]:
     maps, length = [], context.full(x).shape[1]
     for i, layer in enumerate(decoder.layers, start=1):
         is_last = i == len(decoder.layers)
         first_row, read = (length - out_len, Form.FULL) if is_last else (0, Form.BOTH)
-        x, weights = _decoder_layer(context, layer, x, memory, first_row, need_maps, read)
+        x, weights = _decoder_layer(context, layer, x, memory, first_row, need_maps, read, padding)
         if need_maps and weights is not None:
             maps.append(weights[:, :, -out_len:])
     if form is Form.FULL:
@@ -188,11 +228,14 @@ def _decoder_layer(
     first_row: int,
     need_map: bool,
     form: Form = Form.FULL,
+    padding: Tensor | None = None,
 ) -> tuple[Rows, Tensor | None]:
     rate = _rate(layer.dropout)
     branch, _ = _attention(context, layer.self_attention, x, x, first_row=first_row)
     x = _add_norm(context, context.full(x)[:, first_row:], branch, layer.norm1, rate, Form.BOTH)
-    branch, weights = _attention(context, layer.cross_attention, x, memory, need_map=need_map)
+    branch, weights = _attention(
+        context, layer.cross_attention, x, memory, need_map=need_map, padding=padding
+    )
     x = _add_norm(context, x, branch, layer.norm2, rate, Form.BOTH)
     branch = _feed_forward(context, layer.feed_forward, x)
     return _add_norm(context, x, branch, layer.norm3, rate, form), weights
@@ -220,6 +263,7 @@ def _attention(
     *,
     first_row: int = 0,
     need_map: bool = False,
+    padding: Tensor | None = None,
 ) -> tuple[Branch, Tensor | None]:
     """It leaves out the products whose results are repeated, zero or never read."""
     is_self, rows, inner = x is source, context.rounded(x), layer.inner_attention
@@ -229,8 +273,9 @@ def _attention(
     if layer.mix and is_self and not need_map:
         qkv, heads = _without_unread_heads(context, rows, qkv, heads, first_row)
     q, k, v = qkv
-    call = None if need_map else _draw_call(context, inner, rows, source, heads, len(q[1]) // heads)
-    is_sparse = is_self and type(inner) is ProbAttention
+    size = len(q[1]) // heads
+    call = None if need_map else _draw_call(context, inner, rows, source, heads, size, padding)
+    is_sparse = is_self and type(inner) is ProbAttention and padding is None
     compact = call if is_sparse and layers.compact_rows_pay(context, rows, inner.factor) else None
     if compact and not (inner.mask_flag or layer.mix or first_row):
         return Branch(layers.attend_and_project(context, rows, q, k, v, back, compact)), None
@@ -240,10 +285,12 @@ def _attention(
         packed = [linear(context, rows, q, k, v) if is_self else linear(context, rows, q)]
         packed += [] if is_self else [linear(context, source, k, v)]
         if call:
-            out = layers.attend(context, packed, call, by_head=layer.mix)
+            out = layers.attend(context, packed, call, layer.mix, padding)
             out = out.transpose(1, 2) if layer.mix else out
         else:
-            out, weights = inner(*layers.split_heads(packed, heads), need_map=need_map)
+            out, weights = inner(
+                *layers.split_heads(packed, heads), need_map=need_map, padding=padding
+            )
     merged = layer.merge_heads(out, first_row)
     return Branch(layers.linear(context, merged, back[:1]), back[1]), weights
 
@@ -260,11 +307,17 @@ def _without_unread_heads(
 
 
 def _draw_call(
-    context: Context, inner: Any, x: Tensor, source: Input, heads: int, head_size: int
+    context: Context,
+    inner: Any,
+    x: Tensor,
+    source: Input,
+    heads: int,
+    head_size: int,
+    padding: Tensor | None,
 ) -> layers.Call | None:
     """What `inner` would pass to the operator, or None if torch's attention is to run."""
     if type(inner) is ProbAttention:
-        seed, index = inner.draw_sample(x, x.shape[1], context.rounded(source).shape[1])
+        seed, index = inner.draw_sample(x, x.shape[1], context.rounded(source).shape[1], padding)
         settings = inner.factor, inner.scale, inner.mask_flag, inner.masked_fill
         options = Options(*settings, backend=inner.backend)
         return layers.Call(heads, options, context.draw_seed() if seed is None else seed, index)

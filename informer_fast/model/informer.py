@@ -1,21 +1,29 @@
 """Informer (Zhou et al., AAAI 2021), with the published constructors and checkpoints."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer, check_tensor
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, check_integer
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.model import checkpoint
 from informer_fast.model.attention import AttentionLayer, FullAttention, ProbAttention
-from informer_fast.model.checks import check_choice, check_probability, refuse_masks
+from informer_fast.model.checks import (
+    check_choice,
+    check_history_mask,
+    check_input,
+    check_probability,
+    refuse_masks,
+)
 from informer_fast.model.decoder import Decoder, DecoderLayer
 from informer_fast.model.embedding import EMBEDDINGS, TIME_FEATURE_COUNTS, Embedding
 from informer_fast.model.encoder import Encoder, EncoderLayer, EncoderStack
 from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import ACTIVATIONS, FeedForward
+from informer_fast.model.padding import given, real_rows_first
 
 
 class Informer(Fusable):
@@ -108,7 +116,7 @@ class Informer(Fusable):
         self.output_attention = output_attention
         self.enc_embedding = Embedding(enc_in, d_model, embed, freq, dropout)
         self.dec_embedding = Embedding(dec_in, d_model, embed, freq, dropout)
-        self.encoder = self._build_encoder(encoder, e_layers)
+        self.encoder: Any = self._build_encoder(encoder, e_layers)
         self.decoder = Decoder([decoder_layer() for _ in range(d_layers)], d_model)
         self.projection = nn.Linear(d_model, c_out)
 
@@ -142,6 +150,7 @@ class Informer(Fusable):
         x_mark_enc: Tensor,
         x_dec: Tensor,
         x_mark_dec: Tensor,
+        enc_padding_mask: Tensor | None = None,
         enc_self_mask: None = None,
         dec_self_mask: None = None,
         dec_enc_mask: None = None,
@@ -152,49 +161,92 @@ class Informer(Fusable):
             x_enc: the history, `[B,seq_len,enc_in]`.
             x_dec: known rows, then `out_len` placeholders: `[B,label_len+out_len,dec_in]`.
             x_mark_enc, x_mark_dec: the time marks of those rows.
+            enc_padding_mask: bool `[B,seq_len]`, True for the history's padding.
         """
         refuse_masks(
             enc_self_mask=enc_self_mask, dec_self_mask=dec_self_mask, dec_enc_mask=dec_enc_mask
         )
-        self._check_inputs(x_enc, x_mark_enc, x_dec, x_mark_dec)
-        forecast, maps = self._forecast(x_enc, x_mark_enc, x_dec, x_mark_dec)
+        *inputs, padding = self._prepare(x_enc, x_mark_enc, x_dec, x_mark_dec, enc_padding_mask)
+        forecast, maps = self._forecast(*inputs, **given(padding))
+        if padding is not None:  # where the mask could not be checked on the host
+            forecast = forecast.masked_fill(padding[:, self._fewest_rows - 1, None, None], math.nan)
         return (forecast, maps) if self.output_attention else forecast
 
     @fusable
     def _forecast(
-        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
+        self,
+        x_enc: Tensor,
+        x_mark_enc: Tensor,
+        x_dec: Tensor,
+        x_mark_dec: Tensor,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Any]:
-        history = self.enc_embedding(x_enc, x_mark_enc)
-        memory, maps = self.encoder(history, need_maps=self.output_attention)
+        memory, maps, padding = self._encode(x_enc, x_mark_enc, self.output_attention, padding)
         future = self.dec_embedding(x_dec, x_mark_dec)
-        decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False)
+        decoded, _ = self.decoder(future, memory, self.pred_len, need_maps=False, **given(padding))
         return self.projection(decoded), maps
 
+    def _encode(
+        self, x: Tensor, marks: Tensor, need_maps: bool, padding: Tensor | None
+    ) -> tuple[Tensor, Any, Tensor | None]:
+        """The encoder's output, its maps, and the output's padding."""
+        history = self.enc_embedding(x, marks)
+        history = history if padding is None else history[:, :-2]  # it was `wrapped`
+        memory, maps = self.encoder(history, need_maps=need_maps, **given(padding))
+        return memory, maps, None if padding is None else self.encoder.output_padding(padding)
+
     def cross_attention_maps(
-        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
+        self,
+        x_enc: Tensor,
+        x_mark_enc: Tensor,
+        x_dec: Tensor,
+        x_mark_dec: Tensor,
+        enc_padding_mask: Tensor | None = None,
     ) -> list[Tensor]:
         """For each decoder layer, forecast steps by encoded history rows: `[B,H,out_len,rows]`."""
-        self._check_inputs(x_enc, x_mark_enc, x_dec, x_mark_dec)
-        memory, _ = self.encoder(self.enc_embedding(x_enc, x_mark_enc), need_maps=False)
+        x, marks, *_, padding = self._prepare(
+            x_enc, x_mark_enc, x_dec, x_mark_dec, enc_padding_mask
+        )
+        memory, _, padding = self._encode(x, marks, False, padding)
         future = self.dec_embedding(x_dec, x_mark_dec)
-        return self.decoder(future, memory, self.pred_len, need_maps=True)[1]
+        return self.decoder(future, memory, self.pred_len, need_maps=True, **given(padding))[1]
 
     def published_state_dict(self) -> dict[str, Tensor]:
         """The weights as the published code saves and loads them."""
         return checkpoint.to_published(self.state_dict(), self.embed)
+
+    def convert_optimizer_state(self, published: dict[str, Any]) -> dict[str, Any]:
+        """The `state_dict` of a published model's optimiser, as one for `self.parameters()`."""
+        return checkpoint.convert_optimizer_state(published, dict(self.named_parameters()))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # torch hands over its own copy of the dict, also when this model is part of a larger one.
         checkpoint.adopt_published(state_dict, prefix, list(self.state_dict()), self.embed)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def _check_inputs(
-        self, x_enc: Tensor, x_mark_enc: Tensor, x_dec: Tensor, x_mark_dec: Tensor
-    ) -> None:
-        _check_input("enc", x_enc, x_mark_enc, self.enc_embedding, min_rows=1)
-        _check_input("dec", x_dec, x_mark_dec, self.dec_embedding, min_rows=self.pred_len)
+    @property
+    def _fewest_rows(self) -> int:
+        """Each encoder of a stack reads half as many as the one before."""
+        return 2 ** (len(self.encoder.encoders) - 1) if hasattr(self.encoder, "encoders") else 1
+
+    def _prepare(
+        self,
+        x_enc: Tensor,
+        x_mark_enc: Tensor,
+        x_dec: Tensor,
+        x_mark_dec: Tensor,
+        mask: Tensor | None,
+    ) -> tuple[Any, ...]:
+        """The checked inputs, with the history's real rows first, and its padding."""
+        check_input("enc", x_enc, x_mark_enc, self.enc_embedding, self._fewest_rows)
+        check_input("dec", x_dec, x_mark_dec, self.dec_embedding, self.pred_len)
         if x_dec.shape[0] != x_enc.shape[0]:
             raise ValueError(f"x_dec has batch {x_dec.shape[0]}, but x_enc has {x_enc.shape[0]}")
+        padding = None
+        if mask is not None:
+            check_history_mask(mask, x_enc, self._fewest_rows)
+            padding, x_enc, x_mark_enc = real_rows_first(mask, x_enc, x_mark_enc)
+        return x_enc, x_mark_enc, x_dec, x_mark_dec, padding
 
 
 class InformerStack(Informer):
@@ -215,29 +267,3 @@ class InformerStack(Informer):
 def _check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
         check_integer(name, size, 1)
-
-
-def _check_input(side: str, x: Tensor, marks: Tensor, embedding: Embedding, min_rows: int) -> None:
-    x_name, marks_name = f"x_{side}", f"x_mark_{side}"
-    weight = embedding.value_embedding.weight
-    for name, tensor in ((x_name, x), (marks_name, marks)):
-        check_tensor(name, tensor)
-        if tensor.device != weight.device:
-            raise ValueError(f"{name} is on {tensor.device}, but the model is on {weight.device}")
-    if not x.is_floating_point() or (x.dtype != weight.dtype and not _autocasts(x)):
-        raise TypeError(f"{x_name} has dtype {x.dtype}, but the model has {weight.dtype}")
-    if x.dim() != 3 or x.shape[1] < min_rows or x.shape[2] != weight.shape[1]:
-        raise ValueError(
-            f"{x_name} must have shape [B, L, {weight.shape[1]}] with L >= {min_rows}, "
-            f"not {tuple(x.shape)}"
-        )
-    expected = (*x.shape[:2], embedding.temporal_embedding.n_marks)
-    if marks.shape != expected:
-        raise ValueError(
-            f"{marks_name} must have shape {expected} to match {x_name}, embed and freq, "
-            f"not {tuple(marks.shape)}"
-        )
-
-
-def _autocasts(x: Tensor) -> bool:
-    return x.dtype != torch.float64 and torch.is_autocast_enabled(x.device.type)

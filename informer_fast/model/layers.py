@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from informer_fast.kernels.modes import is_transformed
 from informer_fast.model.fusable import Fusable, fusable
 
 ACTIVATIONS = {"gelu": nn.GELU, "relu": nn.ReLU}
@@ -38,7 +39,12 @@ class FeedForward(Fusable):
 
 def max_pool(x: Tensor) -> Tensor:
     """Kernel 3, stride 2 and padding 1 along time."""
-    return _as_rows(F.max_pool2d(_as_image(x), kernel_size=(1, 3), stride=(1, 2), padding=(0, 1)))
+    window = (1, 3), (1, 2), (0, 1)
+    if torch.compiler.is_compiling() or not (x.requires_grad or is_transformed()):
+        return _as_rows(F.max_pool2d(_as_image(x), *window))
+    # The pool's own forward and second derivatives fail under `vectorize=True`.
+    _, largest = F.max_pool2d(_as_image(x.detach()), *window, return_indices=True)
+    return x.gather(1, _as_rows(largest))
 
 
 def _trains_at_any_length(x: Tensor) -> bool:

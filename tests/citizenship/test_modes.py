@@ -1,11 +1,13 @@
-"""Autocast, checkpointing, inference mode, deterministic mode and second derivatives."""
+"""Autocast, checkpointing, inference and deterministic modes, lazy tensors, the FLOP counter."""
 
 import copy
 
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
+from informer_fast import probsparse_attention
 from tests.citizenship.subjects import assert_same_bits, assert_steps_close, build, inputs, step
 
 
@@ -65,9 +67,49 @@ def test_a_retained_graph_gives_the_same_gradients_twice(subject):
     assert_same_bits(*(torch.autograd.grad(loss, weights, retain_graph=True) for _ in range(2)))
 
 
-def test_a_second_derivative_raises_rather_than_dropping_terms(subject):
-    model, (x, *others) = build(subject), inputs(subject)
-    loss = model(x.requires_grad_(), *others).square().mean()
-    (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
-    with pytest.raises(RuntimeError, match="no second derivative"):
-        torch.autograd.grad(gradient.square().sum(), x)
+def negated_lazily(x):
+    return torch._neg_view(-x)
+
+
+@pytest.mark.parametrize("lazy", range(5), ids=["q", "k", "v", "gradient", "sample_index"])
+def test_the_operator_reads_a_lazy_negation(lazy):
+    def run(q, k, v, grad, index):
+        out = probsparse_attention(*(x.requires_grad_() for x in (q, k, v)), sample_index=index)
+        return out, *torch.autograd.grad(out, (q, k, v), grad)
+
+    tensors = [*torch.randn(4, 1, 2, 64, 8), torch.arange(1, 9)]
+    got = run(*(negated_lazily(x) if i == lazy else x.clone() for i, x in enumerate(tensors)))
+    assert_same_bits(got, run(*tensors))
+
+
+def test_a_fused_layer_reads_a_lazy_negation():
+    layer, (x, grad) = build("Informer").encoder.attn_layers[0], torch.randn(2, 2, 30, 128)
+
+    def run(x, grad):
+        out, _ = layer.eval()(x.requires_grad_(), False)
+        return out, *torch.autograd.grad(out, x, grad)
+
+    assert_same_bits(run(negated_lazily(x), negated_lazily(grad)), run(x, grad))
+
+
+def test_a_gradient_of_zeros_that_has_no_memory_is_zero(subject):
+    """That is what `sgn` passes back."""
+    model, (x, *others) = build(subject), inputs(subject, 40)
+    last = (
+        model.encoder(model.enc_embedding(x.requires_grad_(), others[0]), False)[0]
+        if others
+        else model(x.requires_grad_())
+    )
+    assert not torch.autograd.grad(last.sgn().sum(), x)[0].any()
+
+
+@pytest.mark.parametrize("sample", [(9,), (64, 9)], ids=["shared", "per query"])
+def test_the_flop_counter_sees_the_operator_s_products(sample):
+    q, k, v = (x.requires_grad_() for x in torch.randn(3, 2, 3, 64, 8))
+    with FlopCounterMode(display=False) as counter:
+        out = probsparse_attention(q, k, v, n_top=5, sample_index=torch.randint(64, sample))
+        forward = counter.get_total_flops()
+        out.sum().backward()
+    per_row = 2 * q.numel()
+    assert forward == (9 + 2 * 5) * per_row
+    assert counter.get_total_flops() - forward == 4 * 5 * per_row

@@ -9,9 +9,12 @@ from torch.testing import assert_close
 from tests.model.small import small_inputs
 
 
-def step(model, **sizes):
+def step(model, padding=None, **sizes):
     weight = next(model.parameters())
     inputs = [x.to(weight.device, weight.dtype) for x in small_inputs(**sizes)]
+    if padding is not None:
+        inputs.append(padding.to(weight.device))
+        inputs[:2] = (x.masked_fill(inputs[4][..., None], torch.nan) for x in inputs[:2])
     inputs[0].requires_grad_()
     torch.manual_seed(2)
     out = model(*inputs)

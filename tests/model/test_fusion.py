@@ -273,8 +273,7 @@ def test_a_second_derivative_is_refused_and_never_partial(name):
     with pytest.raises(RuntimeError, match="no second derivative; pass fused=False"):
         torch.autograd.grad(grad.square().sum() + target.sum(), target)
     model.fused = False
-    with sdpa_kernel(SDPBackend.MATH):
-        (grad,) = torch.autograd.grad(model(*inputs).sum(), x, create_graph=True)
+    (grad,) = torch.autograd.grad(model(*inputs).sum(), x, create_graph=True)
     assert torch.autograd.grad(grad.square().sum(), target)[0].any()
 
 
@@ -283,21 +282,6 @@ def test_the_last_layer_has_a_second_derivative():
     out, bias = model(*small_inputs()), model.projection.bias
     (grad,) = torch.autograd.grad(out.square().sum(), bias, create_graph=True)
     assert_close(torch.autograd.grad(grad.sum(), bias)[0], 2 * torch.ones_like(out).sum((0, 1)))
-
-
-def test_torch_func_takes_a_second_derivative_of_full_attention():
-    model, (x, *others) = small_model(attn="full").eval(), small_inputs()
-
-    def penalty(x):
-        return torch.func.grad(lambda x: model(x, *others).sum())(x).square().sum()
-
-    with sdpa_kernel(SDPBackend.MATH):
-        got = torch.func.grad(penalty)(x)
-        x = x.double().requires_grad_()
-        out = model.double()(x, *(each.double() for each in others))
-        (grad,) = torch.autograd.grad(out.sum(), x, create_graph=True)
-    (expected,) = torch.autograd.grad(grad.square().sum(), x)
-    assert_close(got, expected.float(), atol=1e-4, rtol=1e-4)
 
 
 def test_torch_s_default_device_and_dtype_do_not_matter():

@@ -1,5 +1,6 @@
 """Parity with the published code's outputs, gradients and checkpoints."""
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import informer_fast
+from tests.model.small import small_inputs, small_model
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 # float32 rounding through a few layers whose values are of order one.
@@ -108,3 +110,38 @@ def test_another_model_s_checkpoint_is_refused(edit, error, message):
     edit(golden["state_dict"])
     with pytest.raises(error, match=message):
         loaded(golden)
+
+
+def test_a_published_optimiser_s_state_carries_over(golden):
+    """Each moment is a function of its published weight, so one out of place shows."""
+    buffers = ".pe", "running_mean", "running_var", "num_batches_tracked"
+    theirs = [x.clone() for k, x in golden["state_dict"].items() if not k.endswith(buffers)]
+    model = loaded(golden)
+
+    def adam_step(weights, state=None):
+        optimizer = torch.optim.Adam(weights, 1e-2)
+        if state:
+            optimizer.load_state_dict(copy.deepcopy(state))
+        for weight in weights:
+            weight.grad = weight.detach().cos() if state else weight.detach().sin()
+        optimizer.step()
+        return optimizer.state_dict()
+
+    state = adam_step([x.clone() for x in theirs])
+    adam_step(list(model.parameters()), model.convert_optimizer_state(state))
+    adam_step(theirs, state)
+    ours = model.published_state_dict()
+    assert_close([ours[k] for k in golden["state_dict"] if not k.endswith(buffers)], theirs)
+
+
+def test_another_model_s_optimiser_state_is_refused():
+    model = small_model()
+    for other, message in (
+        (small_model(e_layers=1), "one group of all"),
+        (small_model(d_ff=8), "expand.weight"),
+    ):
+        optimizer = torch.optim.Adam(other.parameters())
+        other(*small_inputs()).sum().backward()
+        optimizer.step()
+        with pytest.raises(ValueError, match=message):
+            model.convert_optimizer_state(optimizer.state_dict())

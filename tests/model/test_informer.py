@@ -237,5 +237,14 @@ def test_a_wrong_input_is_named(name, spoil):
 def test_batches_must_agree_and_the_stack_needs_rows_for_each_encoder():
     with pytest.raises(ValueError, match="x_dec has batch 1, but x_enc has 2"):
         small_model()(*small_inputs()[:2], *small_inputs(batch=1)[2:])
-    with pytest.raises(ValueError, match="x_enc has 3 rows"):
+    with pytest.raises(ValueError, match=r"x_enc must have shape .* L >= 4"):
         small_model(InformerStack)(*small_inputs(seq_len=3))
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_dynamic_quantisation_stays_near_float32():
+    # With every query selected, rounding cannot change the selection.
+    model, inputs = small_model(factor=64).eval(), small_inputs()
+    quantised = torch.ao.quantization.quantize_dynamic(model, {torch.nn.Linear})
+    expected = model(*inputs)
+    assert 0 < (quantised(*inputs) - expected).norm() < 0.05 * expected.norm()

@@ -14,6 +14,7 @@ from informer_fast.kernels.arguments import Options, Seed
 from informer_fast.kernels.layers.context import Context
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.interface import Kernels
+from informer_fast.kernels.padding import UNPADDED, Padding, plan_padding
 
 
 class Call(NamedTuple):
@@ -24,10 +25,14 @@ class Call(NamedTuple):
     seed: Seed
     sample_index: Tensor | None
 
-    def prepare(self, q: Tensor, k: Tensor, v: Tensor) -> tuple[dispatch.Prepared, problem.Inputs]:
-        index = self.sample_index
-        prepared = dispatch.prepare(q, k, v, None if index is None else index.shape, self.options)
-        return prepared, dispatch.gather_inputs(q, k, v, self.seed, index, None)
+    def prepare(
+        self, q: Tensor, k: Tensor, v: Tensor, padding: Padding = UNPADDED
+    ) -> tuple[dispatch.Prepared, problem.Inputs]:
+        padded = padding is not UNPADDED
+        index = None if padded else self.sample_index  # only `exact_call` has both
+        shape = None if index is None else index.shape
+        prepared = dispatch.prepare(q, k, v, shape, self.options, padded)
+        return prepared, dispatch.gather_inputs(q, k, v, self.seed, index, *padding)
 
 
 def exact_call(context: Context, heads: int, q_len: int, causal: bool, dropout_p: float) -> Call:
@@ -37,9 +42,23 @@ def exact_call(context: Context, heads: int, q_len: int, causal: bool, dropout_p
     return Call(heads, options, context.draw_seed() if dropout_p else 0, any_key)
 
 
-def attend(context: Context, packed: Sequence[Tensor], call: Call, by_head: bool) -> Tensor:
-    """`packed` is `[qkv]` or `[q, kv]`. The result is `[B,L,H,D]`, or `[B,H,L,D]` if `by_head`."""
-    return _Attend.run(context.kernels, call, by_head, *packed)
+def attend(
+    context: Context,
+    packed: Sequence[Tensor],
+    call: Call,
+    by_head: bool,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """`packed` is `[qkv]` or `[q, kv]`. The result is `[B,L,H,D]`, or `[B,H,L,D]` if `by_head`.
+
+    `mask` marks the padded rows of the last of `packed`.
+    """
+    padding = UNPADDED
+    if mask is not None:
+        q, k, _ = _heads_first(packed, call.heads)
+        for_queries = len(packed) == 1 and not call.options.masked
+        padding = plan_padding(q, k, mask if for_queries else None, mask, call.options)
+    return _Attend.run(context.kernels, (call, padding), by_head, *packed)
 
 
 def split_heads(packed: Sequence[Tensor], heads: int) -> Sequence[Tensor]:
@@ -56,29 +75,32 @@ def _heads_first(packed: Sequence[Tensor], heads: int) -> list[Tensor]:
 
 class _Attend(Layer):
     @staticmethod
-    def forward(ctx: Any, kernels: Kernels, call: Call, by_head: bool, *packed: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, kernels: Kernels, settings: tuple[Call, Padding], by_head: bool, *packed: Tensor
+    ) -> Tensor:
+        call, padding = settings
         q, k, v = _heads_first(packed, call.heads)
-        prepared, inputs = call.prepare(q, k, v)
+        prepared, inputs = call.prepare(q, k, v, padding)
         batch, heads, length, width = q.shape
         out = kernels.empty(q.shape if by_head else (batch, length, heads, width), q.dtype)
         selected, lse = (kernels.empty(*layout[::2]) for layout in prepared.output_layouts[1:])
         outputs = problem.Outputs(out if by_head else out.transpose(1, 2), selected, lse)
         prepared.kernels.forward(inputs, outputs)
-        ctx.settings = kernels, prepared, inputs.seed, by_head
+        ctx.settings = kernels, prepared, inputs.seed, padding, by_head
         ctx.save_for_backward(out, selected, lse, *packed)
         return out
 
     @staticmethod
     @first_order
     def backward(ctx: Any, grad: Tensor, out: Tensor, *saved: Tensor) -> Gradients:
-        kernels, prepared, seed, by_head = ctx.settings
+        kernels, prepared, seed, padding, by_head = ctx.settings
         selected, lse, *packed = saved
         grads = [kernels.empty(x.shape, x.dtype) for x in packed]
         if not by_head:
             grad, out = grad.transpose(1, 2), out.transpose(1, 2)
         q, k, v = _heads_first(packed, prepared.plan.heads)
         prepared.kernels.backward(
-            dispatch.gather_inputs(q, k, v, seed, None, None),
+            dispatch.gather_inputs(q, k, v, seed, None, *padding),
             problem.Outputs(out, selected, lse),
             problem.Gradients(grad, *_heads_first(grads, prepared.plan.heads)),
         )

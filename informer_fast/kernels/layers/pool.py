@@ -19,10 +19,12 @@ def norm_elu_pool(
     momentum: float | None,
     eps: float,
     form: Form,
+    padding: Tensor | None = None,
 ) -> Rows:
     """`[B,ceil(L/2),C]`.
 
     Given a `momentum`, it normalises by the batch and updates the `running` mean and variance.
+    Those leave out the rows of `padding` `[B,L]`, which must repeat their sequence's last real one.
     """
     x, by_batch = context.rounded(x), momentum is not None
     check_shapes(x.shape[2:], *affine, *running)
@@ -31,16 +33,30 @@ def norm_elu_pool(
         statistics = [each.to(torch.float32, copy=torch.is_grad_enabled()) for each in running]
     elif x.shape[0] * x.shape[1] == 1:
         raise ValueError("BatchNorm needs more than 1 value per channel when training")
+    elif padding is not None:
+        statistics = _update_statistics(x.detach(), ~padding, running, momentum)
     else:
         of_batch = torch.batch_norm_update_stats(as_matrix(x.detach()), *running, momentum)
         statistics = [each.float() for each in of_batch]
-    return Rows(*_NormEluPool.run(x, *affine, *statistics, eps, context.kernels, by_batch, form))
+    settings = context.kernels, by_batch, form, padding if by_batch else None
+    return Rows(*_NormEluPool.run(x, *affine, *statistics, eps, *settings))
+
+
+def _update_statistics(
+    x: Tensor, real: Tensor, running: tuple[Tensor, Tensor], momentum: float
+) -> list[Tensor]:
+    count, real = real.sum(), real[..., None]
+    mean = (x * real).sum((0, 1), dtype=torch.float32) / count
+    squares = (x - mean).mul_(real).square_().sum((0, 1))
+    for kept, new in zip(running, (mean, squares / (count - 1).clamp(min=1)), strict=True):
+        kept.lerp_(new.to(kept.dtype), momentum)
+    return [mean, squares / count]
 
 
 class _NormEluPool(Layer):
     @staticmethod
     def forward(ctx: Any, x: Tensor, *arguments: Any) -> tuple[Tensor | None, ...]:
-        norm, (kernels, by_batch, form) = BatchNorm(*arguments[:5]), arguments[5:]
+        norm, (kernels, by_batch, form, ctx.padding) = BatchNorm(*arguments[:5]), arguments[5:]
         batch, length, width = x.shape
         out, written = empty_rows(kernels, (batch, (length + 1) // 2, width), form)
         kernels.run("elu_pool", *written, x, norm, length)
@@ -60,6 +76,10 @@ class _NormEluPool(Layer):
         groups = kernels.count_groups((length + 1) // 2, width, batch)
         sums = kernels.empty((groups, 2, width), torch.float32)
         kernels.run("elu_pool_backward", grad_x, sums, grad_full, grad_rounded, x, norm, length)
-        totals = sums.sum(0)
-        kernels.run("batch_norm_backward", grad_x, totals if ctx.by_batch else None, x, norm)
+        totals, padding = sums.sum(0), ctx.padding
+        # The kernel divides them by the count of all rows.
+        scaled = totals if padding is None else totals / (~padding).float().mean()
+        kernels.run("batch_norm_backward", grad_x, scaled if ctx.by_batch else None, x, norm)
+        if padding is not None:  # a tie's gradient went to the real row, which comes first
+            grad_x.masked_fill_(padding[..., None], 0)
         return grad_x, *totals.unbind()
