@@ -21,7 +21,7 @@ import torch
 from benchmarks.report import Row, markdown
 from informer_fast.demo import office_load
 from informer_fast.forecast import train
-from informer_fast.forecast.run import Data
+from informer_fast.forecast.runs.run import Data
 
 TARGETS = {96: 0.375, 192: 0.41, 336: 0.435, 720: 0.445}
 OPTIONS: dict[str, dict[str, Any]] = {

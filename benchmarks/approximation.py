@@ -20,13 +20,13 @@ from torch import Tensor
 
 from benchmarks.report import markdown
 from informer_fast import probsparse_attention
-from informer_fast.forecast.evaluation import Evaluation
-from informer_fast.forecast.network import Network, PublishedNetwork
-from informer_fast.forecast.plan import make_plan
-from informer_fast.forecast.run import Data, silent
-from informer_fast.forecast.team import Team
-from informer_fast.forecast.training import Trainer
-from informer_fast.forecast.windows import Windows, thinned
+from informer_fast.forecast.data.windows import Windows, thinned
+from informer_fast.forecast.models.network import Network, PublishedNetwork
+from informer_fast.forecast.results.evaluation import Evaluation
+from informer_fast.forecast.runs.run import Data, silent
+from informer_fast.forecast.training.plan import make_plan
+from informer_fast.forecast.training.process_group import Team
+from informer_fast.forecast.training.trainer import Trainer
 from informer_fast.kernels.counts import row_count
 from informer_fast.model.attention import SAMPLINGS
 

@@ -30,7 +30,7 @@ from benchmarks.contenders import Contender
 from benchmarks.report import Key, Report, markdown, number
 from informer_fast import probsparse_attention
 from informer_fast.cli.parser import build_parser
-from informer_fast.forecast.run_folder import repeat_folder
+from informer_fast.forecast.runs.folder import repeat_folder
 
 SMALL = Case("cpu", torch.float64, batch=3, length=50, heads=2, head_size=8)
 MIB = 2**20

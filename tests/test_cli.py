@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 from informer_fast import Informer, cli
-from informer_fast.forecast import arrays
+from informer_fast.forecast.results import arrays
 from informer_fast.forecast.time_marks import time_marks
 from tests.forecast.small import ROOT, TINY_FLAGS, command, read_json, small_frame, snapshot
 

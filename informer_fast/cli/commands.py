@@ -16,8 +16,8 @@ from informer_fast.forecast.settings import Settings, checked
 if TYPE_CHECKING:
     import torch
 
-    from informer_fast.forecast.experiment import Job
-    from informer_fast.forecast.run import Run
+    from informer_fast.forecast.runs.run import Run
+    from informer_fast.forecast.training.experiment import Job
 
 say = partial(print, flush=True)
 # The reader takes these, so a user may expect to be given them too.
@@ -32,8 +32,8 @@ def say_aside(line: str) -> None:
 def train(args: Namespace) -> int:
     options = _options(args)
     args.file = published.data_file(args)
-    from informer_fast.forecast.experiment import find_run, run_job
-    from informer_fast.forecast.team import local_rank, process_count
+    from informer_fast.forecast.training.experiment import find_run, run_job
+    from informer_fast.forecast.training.process_group import local_rank, process_count
 
     if args.use_multi_gpu and args.devices and args.gpu is None:
         args.gpu = published.gpu_of_process(args.devices, local_rank(), _gpu_count(args))
@@ -52,7 +52,7 @@ def train(args: Namespace) -> int:
 
 def finetune(args: Namespace) -> int:
     options = _options(args)
-    from informer_fast.forecast.experiment import run_job
+    from informer_fast.forecast.training.experiment import run_job
 
     run_job(_job(args, _open_run(args)), options)
     return 0
@@ -62,8 +62,8 @@ def predict(args: Namespace) -> int:
     options = _options(args)
     if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
         raise UserError(f"--out {args.out} would hold CSV text; end its name in .csv")
-    from informer_fast.forecast.future import csv_bytes
-    from informer_fast.forecast.run_folder import check_output, write_atomically
+    from informer_fast.forecast.results.future import csv_bytes
+    from informer_fast.forecast.runs.folder import check_output, write_atomically
 
     if args.out:
         check_output("--out", args.out, args.file, args.run)
@@ -123,7 +123,7 @@ def _gpu_count(args: Namespace) -> int:
 
 
 def _device(args: Namespace) -> "torch.device":
-    from informer_fast.forecast.devices import choose_device
+    from informer_fast.forecast.training.devices import choose_device
 
     count = _gpu_count(args)
     if args.gpu and not 0 <= args.gpu < count:
@@ -134,7 +134,7 @@ def _device(args: Namespace) -> "torch.device":
 
 
 def _job(args: Namespace, parent: "Run | None" = None) -> "Job":
-    from informer_fast.forecast.experiment import Job
+    from informer_fast.forecast.training.experiment import Job
 
     checkpoints = args.checkpoints or Path("checkpoints")
     return Job(
@@ -143,12 +143,12 @@ def _job(args: Namespace, parent: "Run | None" = None) -> "Job":
 
 
 def _open_run(args: Namespace) -> "Run":
-    from informer_fast.forecast.run import Run
+    from informer_fast.forecast.runs.run import Run
 
     return Run(args.run, _device(args))
 
 
 def _print_scores(metrics: dict[str, Any]) -> None:
-    from informer_fast.forecast.scores import format_metrics
+    from informer_fast.forecast.results.scores import format_metrics
 
     say(f"\nScores on {metrics['test_windows']} windows:\n{format_metrics(metrics)}")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from informer_fast.forecast.datasets import DATASETS
+from informer_fast.forecast.data.datasets import DATASETS
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID
 

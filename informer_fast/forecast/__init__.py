@@ -11,7 +11,7 @@ from informer_fast.forecast.errors import UserError
 
 if TYPE_CHECKING:
     from informer_fast.forecast.api import finetune, inspect, train
-    from informer_fast.forecast.run import Run
+    from informer_fast.forecast.runs.run import Run
 
 __all__ = ["Run", "UserError", "finetune", "inspect", "train"]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from informer_fast.forecast.devices import choose_device
-from informer_fast.forecast.experiment import Job, run_job
 from informer_fast.forecast.reading import ReadOptions
-from informer_fast.forecast.run import Data, Run, Say, read, silent
+from informer_fast.forecast.runs.run import Data, Run, Say, read, silent
 from informer_fast.forecast.settings import checked
+from informer_fast.forecast.training.devices import choose_device
+from informer_fast.forecast.training.experiment import Job, run_job
 
 Folder = str | os.PathLike[str]
 _print = partial(print, flush=True)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from informer_fast.forecast.schema import Schema
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.splits import Split, window_counts
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.splits import Split, window_counts
 from informer_fast.forecast.time_marks import season_length
 
 _HYBRID = {

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin
 
-from informer_fast.forecast.datasets import DATASETS
+from informer_fast.forecast.data.datasets import DATASETS
 from informer_fast.forecast.errors import UserError
 
 HYBRID = "hybrid"

@@ -11,4 +11,4 @@ def workspace(tmp_path, monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the page is most of a tiny run's time."""
-    monkeypatch.setattr("informer_fast.forecast.evaluation.render_report", lambda _: "")
+    monkeypatch.setattr("informer_fast.forecast.results.evaluation.render_report", lambda _: "")

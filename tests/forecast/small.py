@@ -9,8 +9,8 @@ import torch
 
 from informer_fast import cli
 from informer_fast.forecast import train
-from informer_fast.forecast.plan import make_plan
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.data.windows import Windows
+from informer_fast.forecast.training.plan import make_plan
 
 TINY = {"seq_len": 24, "label_len": 8, "pred_len": 6, "d_model": 8, "n_heads": 2, "d_ff": 8}
 TINY |= {"train_epochs": 1, "batch_size": 64}

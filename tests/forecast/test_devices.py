@@ -56,7 +56,9 @@ def test_the_calls_checked_are_those_that_training_makes(install_cuda, monkeypat
     record(checked)
     plan_for(small_frame(), backend="cuda", **TINY | options)
     record(made)
-    monkeypatch.setattr("informer_fast.forecast.plan.describe_compute", lambda *_: "unchecked")
+    monkeypatch.setattr(
+        "informer_fast.forecast.training.plan.describe_compute", lambda *_: "unchecked"
+    )
     tiny_run(backend="cuda", **options)
     assert checked == made
     assert {plan.masked for plan in made} == {False, True}

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 from informer_fast import demo
 from informer_fast.forecast import UserError, train
-from informer_fast.forecast.hybrid import build_network
-from informer_fast.forecast.losses import _period_borders, validate
+from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.settings import HYBRID_CHOOSES, Settings
-from informer_fast.forecast.team import Team
+from informer_fast.forecast.training.losses import _period_borders, validate
+from informer_fast.forecast.training.process_group import Team
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.model.attention import SAMPLINGS
 from informer_fast.model.embedding import EMBEDDINGS

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from informer_fast.forecast import Run, UserError, train, training
-from informer_fast.forecast.run_folder import Unfinished
+from informer_fast.forecast import Run, UserError, train
+from informer_fast.forecast.runs.folder import Unfinished
+from informer_fast.forecast.training import trainer
 from tests.forecast.small import ROOT, command, read_json, small_frame, snapshot, tiny_run
 
 pytestmark = pytest.mark.usefixtures("workspace")
@@ -38,8 +39,8 @@ def interrupted(**options):
     ],
 )
 def test_every_state_of_the_disk_resumes_to_the_same_bytes(options, monkeypatch):
-    monkeypatch.setattr(training, "_ROUND_STEPS", 1)
-    monkeypatch.setattr(training, "_SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(trainer, "_ROUND_STEPS", 1)
+    monkeypatch.setattr(trainer, "_SECONDS_BETWEEN_SAVES", -1)
     home, states = Path("home"), []
     home.mkdir()
     if options.get("overwrite"):

@@ -12,8 +12,9 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from informer_fast.forecast import Run, UserError, evaluation, finetune, inspect
-from informer_fast.forecast.future import csv_bytes
+from informer_fast.forecast import Run, UserError, finetune, inspect
+from informer_fast.forecast.results import evaluation
+from informer_fast.forecast.results.future import csv_bytes
 from tests.forecast.small import panel, plan_for, read_json, small_frame, snapshot, tiny_run
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")

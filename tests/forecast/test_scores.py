@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from informer_fast.forecast import linear
-from informer_fast.forecast.baselines import baselines
-from informer_fast.forecast.scores import Tally, verdict
+from informer_fast.forecast.models import linear
+from informer_fast.forecast.models.baselines import baselines
+from informer_fast.forecast.results.scores import Tally, verdict
 from tests.forecast.small import panel, small_frame, windows_for
 
 

@@ -19,7 +19,8 @@ PROGRAM = f"""
 import os, sys
 import torch.distributed as dist
 from informer_fast import cli
-from informer_fast.forecast import train, training
+from informer_fast.forecast import train
+from informer_fast.forecast.training import trainer
 
 dist.init_process_group("gloo")
 flags = [f"--{{name}}={{value}}" for name, value in {EXACT}.items()]
@@ -29,12 +30,12 @@ assert cli.main(line) == 2
 
 options = {TINY} | dict(target="OT", train_epochs=3, dropout=0.1, device="cpu", say=None)
 train("small.csv", "whole", **options)
-train_epoch = training.Trainer.train_epoch
-training.Trainer.train_epoch = lambda self, n: train_epoch(self, n) if n < 3 else sys.exit()
+train_epoch = trainer.Trainer.train_epoch
+trainer.Trainer.train_epoch = lambda self, n: train_epoch(self, n) if n < 3 else sys.exit()
 try:
     train("small.csv", "resumed", **options)
 except SystemExit:
-    training.Trainer.train_epoch = train_epoch
+    trainer.Trainer.train_epoch = train_epoch
 dist.barrier()
 dist.destroy_process_group()
 os.environ["MASTER_PORT"] = sys.argv[1]

@@ -5,11 +5,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from informer_fast.forecast import UserError, finetune, training
-from informer_fast.forecast.hybrid import build_network
-from informer_fast.forecast.losses import Loss
+from informer_fast.forecast import UserError, finetune
+from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.team import Team
+from informer_fast.forecast.training import trainer
+from informer_fast.forecast.training.losses import Loss
+from informer_fast.forecast.training.process_group import Team
 from tests.forecast.small import panel, small_frame, tiny_run, windows_for
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")
@@ -22,14 +23,14 @@ def assert_same_weights(one, other):
 
 def test_the_schedules():
     def rates(lradj, epochs):
-        return [training.learning_rate(Settings(lradj=lradj), epoch) for epoch in epochs]
+        return [trainer.learning_rate(Settings(lradj=lradj), epoch) for epoch in epochs]
 
     assert rates("type1", range(1, 5)) == [1e-4, 1e-4, 5e-5, 2.5e-5]
     assert rates("type2", (1, 2, 3, 4, 5, 20, 21)) == [1e-4, 1e-4, 5e-5, 5e-5, 1e-5, 1e-7, 5e-8]
     assert rates("constant", (1, 30)) == [1e-4, 1e-4]
     cosine = Settings(lradj="cosine", train_epochs=2, learning_rate=1)
     moments = [(1, 0), (1, 19), (2, 0), (2, 999)]
-    found = [training.learning_rate(cosine, epoch, step, 1000) for epoch, step in moments]
+    found = [trainer.learning_rate(cosine, epoch, step, 1000) for epoch, step in moments]
     assert found == pytest.approx([0.05, 1, 0.5, 0], abs=1e-3)
 
 
@@ -61,7 +62,7 @@ def test_the_test_rows_change_neither_settings_nor_scaler_nor_weights(model):
 def test_early_stopping_reloads_the_best_epoch(monkeypatch):
     def run_with(losses, **options):
         remaining = iter(losses)
-        monkeypatch.setattr(training, "validate", lambda *_: next(remaining))
+        monkeypatch.setattr(trainer, "validate", lambda *_: next(remaining))
         return tiny_run(model="informer", **options)
 
     stopped = run_with([3.0, 1.0, 2.0, 1.5, 0.1], train_epochs=9, patience=2)
@@ -103,7 +104,7 @@ def test_gradients_are_clipped():
             small_frame(), model="informer", clip_grad=clip_grad
         )
         network = build_network(windows.settings, windows.schema)
-        training.Trainer(network, windows, train, validation, Team()).step(train[:8])
+        trainer.Trainer(network, windows, train, validation, Team()).step(train[:8])
         return torch.nn.utils.get_total_norm([p.grad for p in network.parameters()]).item()
 
     assert gradient_norm(0) > 0.1
@@ -146,7 +147,7 @@ def test_awkward_tables_train_and_forecast(model, kind):
 def test_fine_tuning_leaves_frozen_layers_as_they_are(model, monkeypatch):
     old = tiny_run(model=model, s_layers=[2, 2])
     losses = iter([4.0, 3.0, 2.0, 1.0])
-    monkeypatch.setattr(training, "validate", lambda *_: next(losses))
+    monkeypatch.setattr(trainer, "validate", lambda *_: next(losses))
     later = small_frame(start="2025-01-01", seed=1)
     new = finetune(old, later, freeze=1, train_epochs=1, device="cpu", say=None)
     before, after = old.network.weights(), new.network.weights()

@@ -10,16 +10,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.hybrid import build_network
-from informer_fast.forecast.scaling import Scaler
-from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.splits import (
+from informer_fast.forecast.data.scaling import Scaler
+from informer_fast.forecast.data.splits import (
     rows_since_value,
     split_rows,
     usable_origins,
     window_counts,
 )
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.models.hybrid import build_network
+from informer_fast.forecast.settings import Settings
 from tests.forecast.small import panel, plan_for, small_frame, windows_for
 
 

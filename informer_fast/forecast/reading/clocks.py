@@ -6,12 +6,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 import numpy as np
 import pandas as pd
 
+from informer_fast.forecast.data.table import Clock
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Quote
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.dates import Stamps
 from informer_fast.forecast.reading.spacing import DAY, gaps_within, uneven, usual_gap
-from informer_fast.forecast.table import Clock
 
 # One zone for each common rule of when clocks change. Only the rule matters, not the place.
 _RULES = (

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from informer_fast.forecast.data.table import find_name, joined, listed
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, is_text, sample
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.numbers import NumberReader, accept, is_numeric
 from informer_fast.forecast.reading.vocabulary import Kind, usual_kind
-from informer_fast.forecast.table import find_name, joined, listed
 
 _SENTINELS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, -32768, 999.9, 9999, 9999.9, 99999)
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from informer_fast.forecast.data.table import find_name
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.options import ReadOptions
-from informer_fast.forecast.table import find_name
 
 
 @dataclass(frozen=True)

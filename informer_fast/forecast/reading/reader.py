@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from informer_fast.forecast.data.table import Series, Table, listed
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells
 from informer_fast.forecast.reading.clocks import on_one_clock
@@ -24,7 +25,6 @@ from informer_fast.forecast.reading.spacing import series_order
 from informer_fast.forecast.reading.steps import find_step, fixed_length
 from informer_fast.forecast.reading.time_columns import find_times
 from informer_fast.forecast.reading.time_reader import Times
-from informer_fast.forecast.table import Series, Table, listed
 
 
 def read_table(

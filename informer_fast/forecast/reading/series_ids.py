@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from informer_fast.forecast.data.table import find_name
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, distinct, sample
 from informer_fast.forecast.reading.context import Context, hinted_columns
 from informer_fast.forecast.reading.spacing import gaps_within, uneven, usual_gap
 from informer_fast.forecast.reading.vocabulary import Kind, is_clock_label, is_id_name, usual_kind
-from informer_fast.forecast.table import find_name
 
 _JOIN = "+"  # between the columns of an id, and between their cells
 _MOST_CANDIDATES = 8

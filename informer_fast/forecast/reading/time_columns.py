@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from informer_fast.forecast.data.table import find_name
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, as_text, distinct, is_filled
 from informer_fast.forecast.reading.context import Context, hinted_columns
@@ -20,7 +21,6 @@ from informer_fast.forecast.reading.vocabulary import (
     is_only_time_name,
     is_time_name,
 )
-from informer_fast.forecast.table import find_name
 
 _FINER = 1.5  # a column refines the time if it multiplies the distinct times by this
 

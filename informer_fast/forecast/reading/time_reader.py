@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from informer_fast.forecast.data.table import listed
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, as_text, sample
 from informer_fast.forecast.reading.context import Context
@@ -20,7 +21,6 @@ from informer_fast.forecast.reading.numeric_times import (
     parts_among,
 )
 from informer_fast.forecast.reading.vocabulary import PARTS, Kind, usual_kind
-from informer_fast.forecast.table import listed
 
 _CLOCK = re.compile(r"(1899-12-3\d )?\d\d?([:h]\d\d(?!\S*\s+\S*\d{4})| ?[ap]m$)", re.IGNORECASE)
 _DOTTED_CLOCK = re.compile(r"\d\d?\.[0-5]\d\.[0-5]\d")  # only beside a date, which it resembles

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from informer_fast.forecast.data.table import listed
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, Column, trimmed
 from informer_fast.forecast.reading.context import Context
@@ -21,7 +22,6 @@ from informer_fast.forecast.reading.layout import (
     typical_rows,
 )
 from informer_fast.forecast.reading.memory import require_memory
-from informer_fast.forecast.table import listed
 
 _PEAK_PER_BYTE = 4  # of the unpacked XML
 

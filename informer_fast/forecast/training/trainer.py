@@ -12,12 +12,12 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from informer_fast.forecast.data.windows import Windows, thinned
 from informer_fast.forecast.errors import DivergenceError, UserError
-from informer_fast.forecast.losses import Loss, validate
-from informer_fast.forecast.network import Network
+from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.team import Team
-from informer_fast.forecast.windows import Windows, thinned
+from informer_fast.forecast.training.losses import Loss, validate
+from informer_fast.forecast.training.process_group import Team
 from informer_fast.graphs import capture
 
 _TYPE2_RATE_AFTER_EPOCH = {2: 5e-5, 4: 1e-5, 6: 5e-6, 8: 1e-6, 10: 5e-7, 15: 1e-7, 20: 5e-8}

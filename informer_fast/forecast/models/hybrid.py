@@ -8,12 +8,12 @@ In place of zeros, the decoder gets the linear forecast of every column, and lag
 import torch
 from torch import Tensor, nn
 
-from informer_fast.forecast.linear import extend, fit_ridge
-from informer_fast.forecast.network import Inputs, Network, PublishedNetwork
-from informer_fast.forecast.schema import Schema
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.windows import Windows, thinned
+from informer_fast.forecast.models.linear import extend, fit_ridge
+from informer_fast.forecast.models.network import Inputs, Network, PublishedNetwork
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.time_marks import cycle_count
-from informer_fast.forecast.windows import Windows, thinned
 from informer_fast.model import ProbAttention
 
 _LEAST_VARIANCE = 1e-2  # of a window, in scaled units

@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from informer_fast.forecast.data.splits import longest_gap, rows_since_value
+from informer_fast.forecast.data.table import joined
+from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.network import Network
-from informer_fast.forecast.splits import longest_gap, rows_since_value
-from informer_fast.forecast.table import joined
-from informer_fast.forecast.training import check_finite, reseed
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.models.network import Network
+from informer_fast.forecast.training.trainer import check_finite, reseed
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
 _FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)(\s*[=+\-@]|[\t\r])")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from informer_fast.forecast.windows import Windows, thinned
+from informer_fast.forecast.data.windows import Windows, thinned
 
 _PENALTIES = [10.0**power for power in range(-6, 3)]  # for each training example
 _MOST_EXAMPLES = 2**17  # each column of each window is one

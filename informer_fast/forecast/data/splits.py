@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from informer_fast.forecast.datasets import DATASETS
+from informer_fast.forecast.data.datasets import DATASETS
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import Settings
 

@@ -12,22 +12,23 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from informer_fast.forecast import arrays, run_folder
-from informer_fast.forecast.devices import isolated
+from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import DivergenceError, UserError
-from informer_fast.forecast.evaluation import Evaluation
-from informer_fast.forecast.future import csv_bytes, forecast_frame, forecast_future
-from informer_fast.forecast.hybrid import HybridNetwork, build_network
-from informer_fast.forecast.linear import fit_ridge
-from informer_fast.forecast.network import Network
-from informer_fast.forecast.plan import Plan, make_plan
-from informer_fast.forecast.record import json_bytes, sort_options
-from informer_fast.forecast.run import Data, Run, Say, name_of, silent
-from informer_fast.forecast.run_folder import Unfinished
-from informer_fast.forecast.scores import format_metrics
-from informer_fast.forecast.team import Team, joined_team
-from informer_fast.forecast.training import Progress, Trainer
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.models.hybrid import HybridNetwork, build_network
+from informer_fast.forecast.models.linear import fit_ridge
+from informer_fast.forecast.models.network import Network
+from informer_fast.forecast.results import arrays
+from informer_fast.forecast.results.evaluation import Evaluation
+from informer_fast.forecast.results.future import csv_bytes, forecast_frame, forecast_future
+from informer_fast.forecast.results.scores import format_metrics
+from informer_fast.forecast.runs import folder as run_folder
+from informer_fast.forecast.runs.folder import Unfinished
+from informer_fast.forecast.runs.record import json_bytes, sort_options
+from informer_fast.forecast.runs.run import Data, Run, Say, name_of, silent
+from informer_fast.forecast.training.devices import isolated
+from informer_fast.forecast.training.plan import Plan, make_plan
+from informer_fast.forecast.training.process_group import Team, joined_team
+from informer_fast.forecast.training.trainer import Progress, Trainer
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from informer_fast.forecast.data.scaling import Scaler
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.splits import Split
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions
-from informer_fast.forecast.scaling import Scaler
-from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import Settings, checked
-from informer_fast.forecast.splits import Split
 
 FORMAT_VERSION = 2
 

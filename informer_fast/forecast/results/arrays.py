@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID
-from informer_fast.forecast.windows import Windows
 
 _MOST_HYBRID_BYTES = 2**29
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from informer_fast.forecast.hybrid import HybridNetwork
-from informer_fast.forecast.network import Network
-from informer_fast.forecast.team import Team
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.data.windows import Windows
+from informer_fast.forecast.models.hybrid import HybridNetwork
+from informer_fast.forecast.models.network import Network
+from informer_fast.forecast.training.process_group import Team
 
 _TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # By the number of periods: Student's t at a one-sided confidence of 91%.

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.windows import Windows
 from informer_fast.model import Informer, InformerStack
 
 Inputs = tuple[Tensor, Tensor, Tensor, Tensor]  # of `Informer.forward`

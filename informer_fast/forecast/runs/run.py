@@ -12,20 +12,20 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from informer_fast.forecast.devices import choose_device, isolated
+from informer_fast.forecast.data.scaling import Scaler
+from informer_fast.forecast.data.splits import longest_gap, split_rows
+from informer_fast.forecast.data.table import Table, listed
+from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.evaluation import Evaluation
-from informer_fast.forecast.future import forecast_frame, forecast_future
-from informer_fast.forecast.hybrid import build_network
-from informer_fast.forecast.linear import fit_ridge
+from informer_fast.forecast.models.hybrid import build_network
+from informer_fast.forecast.models.linear import fit_ridge
 from informer_fast.forecast.reading import ReadOptions, read_table
-from informer_fast.forecast.record import Record, sort_options
-from informer_fast.forecast.run_folder import check_output, write_atomically
-from informer_fast.forecast.scaling import Scaler
+from informer_fast.forecast.results.evaluation import Evaluation
+from informer_fast.forecast.results.future import forecast_frame, forecast_future
+from informer_fast.forecast.runs.folder import check_output, write_atomically
+from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.settings import Settings
-from informer_fast.forecast.splits import longest_gap, split_rows
-from informer_fast.forecast.table import Table, listed
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.training.devices import choose_device, isolated
 
 Data = pd.DataFrame | pd.Series | str | os.PathLike[str]
 Say = Callable[[str], None]

@@ -8,17 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from informer_fast.forecast.datasets import DATASETS, PUBLISHED
-from informer_fast.forecast.defaults import choose_features, choose_settings, fine_tuning_settings
-from informer_fast.forecast.devices import check_memory, describe_compute
-from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.reading import ReadOptions
-from informer_fast.forecast.record import Record, sort_options
-from informer_fast.forecast.run import Data, Run, Say, read
-from informer_fast.forecast.scaling import Scaler
-from informer_fast.forecast.schema import Schema, choose_columns
-from informer_fast.forecast.settings import NetworkSettings, Settings
-from informer_fast.forecast.splits import (
+from informer_fast.forecast.data.datasets import DATASETS, PUBLISHED
+from informer_fast.forecast.data.scaling import Scaler
+from informer_fast.forecast.data.schema import Schema, choose_columns
+from informer_fast.forecast.data.splits import (
     PARTS,
     Split,
     explain_no_windows,
@@ -26,7 +19,14 @@ from informer_fast.forecast.splits import (
     split_rows,
     window_counts,
 )
-from informer_fast.forecast.table import Table, listed
+from informer_fast.forecast.data.table import Table, listed
+from informer_fast.forecast.defaults import choose_features, choose_settings, fine_tuning_settings
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading import ReadOptions
+from informer_fast.forecast.runs.record import Record, sort_options
+from informer_fast.forecast.runs.run import Data, Run, Say, read
+from informer_fast.forecast.settings import NetworkSettings, Settings
+from informer_fast.forecast.training.devices import check_memory, describe_compute
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.data.windows import Windows
 
 Scores = dict[str, float]
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from informer_fast.forecast.linear import extend
-from informer_fast.forecast.windows import Forecaster, Windows
+from informer_fast.forecast.data.windows import Forecaster, Windows
+from informer_fast.forecast.models.linear import extend
 
 
 def baselines(windows: Windows, season: int, ridge: Tensor | None) -> dict[str, Forecaster]:

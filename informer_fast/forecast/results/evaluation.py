@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from informer_fast.forecast.baselines import baselines
-from informer_fast.forecast.network import Network
+from informer_fast.forecast.data.windows import Windows
+from informer_fast.forecast.models.baselines import baselines
+from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.report import (
     AttentionMap,
     ForecastWindow,
@@ -19,9 +20,8 @@ from informer_fast.forecast.report import (
     ReportData,
     render_report,
 )
-from informer_fast.forecast.scores import Tally, verdict
-from informer_fast.forecast.training import check_finite, reseed
-from informer_fast.forecast.windows import Windows
+from informer_fast.forecast.results.scores import Tally, verdict
+from informer_fast.forecast.training.trainer import check_finite, reseed
 from informer_fast.kernels.counts import row_count
 
 _SHOWN_WINDOWS = 12

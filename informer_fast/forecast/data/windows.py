@@ -8,12 +8,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from informer_fast.forecast.data.scaling import Scaler
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.splits import rows_since_value, usable_origins
+from informer_fast.forecast.data.table import Table
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.scaling import Scaler
-from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.splits import rows_since_value, usable_origins
-from informer_fast.forecast.table import Table
 from informer_fast.forecast.time_marks import cycle_marks, time_marks
 
 # From origins `[B]` to a scaled forecast `[B,pred_len,targets]`.

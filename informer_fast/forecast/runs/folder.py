@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.record import json_bytes
+from informer_fast.forecast.runs.record import json_bytes
 from informer_fast.forecast.settings import Settings
 
 _RUN_ENTRY = re.compile(

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import psutil
 import torch
 
+from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.schema import Schema
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.team import local_rank, process_count
+from informer_fast.forecast.training.process_group import local_rank, process_count
 from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options
 from informer_fast.kernels.counts import row_count

@@ -1,0 +1,1 @@
+"""Tables, and how they are split, scaled and cut into windows."""

@@ -1,0 +1,1 @@
+"""What forecasts: the networks, the linear path and the baselines."""

@@ -1,0 +1,1 @@
+"""A run on disk: its folder, its record, and `Run`, which opens them."""
