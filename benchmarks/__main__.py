@@ -12,6 +12,9 @@ suites (the first four by default):
   model-variants  a small model, many columns, the stack, full attention, bfloat16 and more
   model-traffic   the launches and bytes of a step on a GPU, counted without one
   model-compile   compiles the model suite's peers side by side, ahead of it
+  model-deployment   float32 inference beside int8 and ONNX Runtime
+  model-padding      series of different lengths: one masked batch beside a loop
+  model-derivatives  forward mode, per-sample gradients and a gradient penalty
 """
 
 import argparse
@@ -21,7 +24,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import contenders, gpu, model, overhead, peers, suites
+from benchmarks import contenders, gpu, model, model_modes, overhead, peers, suites
 from benchmarks.isolation import in_fresh_process
 
 SIDE_BY_SIDE = {
@@ -34,6 +37,9 @@ SIDE_BY_SIDE = {
     "model-variants": model.variants,
     "model-traffic": model.traffic,
     "model-compile": model.compile_peers,
+    "model-deployment": model_modes.deployment,
+    "model-padding": model_modes.padding,
+    "model-derivatives": model_modes.derivatives,
 }
 # Each backend gets a process, so that a kernel that faults loses only its own figures.
 PER_BACKEND = {"variants": suites.variants, "gpu": gpu.run}

@@ -91,13 +91,17 @@ def build(name: str, case: ModelCase) -> nn.Module:
     return Published(model) if name == PUBLISHED else model
 
 
+def make_inputs(case: ModelCase) -> list[Tensor]:
+    lengths = case.length, case.label_len + case.out_len
+    shapes = [(case.batch, length, width) for length in lengths for width in (case.columns, MARKS)]
+    return [torch.randn(shape, device=case.device) for shape in shapes]
+
+
 def make_passes(
     model: nn.Module, case: ModelCase
 ) -> tuple[Callable[[], Tensor], Callable[[Tensor], None]]:
     """A forward pass on a fixed batch, and the backward pass of its forecast's loss."""
-    lengths = case.length, case.label_len + case.out_len
-    shapes = [(case.batch, length, width) for length in lengths for width in (case.columns, MARKS)]
-    inputs = [torch.randn(shape, device=case.device) for shape in shapes]
+    inputs = make_inputs(case)
     target = torch.randn(case.batch, case.out_len, case.columns, device=case.device)
 
     def forward() -> Tensor:

@@ -5,7 +5,7 @@ and each part decides for itself. Routes hand each other `Rows`, in only the for
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -64,8 +64,10 @@ def _rate(dropout: Any) -> float:
     return dropout.p if dropout.training else 0.0
 
 
-def linear(context: Context, x: Input, *affines: Affine) -> Tensor:
-    return layers.linear(context, x, *zip(*affines, strict=True))
+def linear(context: Context, x: Input, *affines: Affine, padding: Tensor | None = None) -> Tensor:
+    weights, biases = zip(*affines, strict=True)
+    product = partial(layers.linear, context, weights=weights, biases=biases)
+    return layers.on_real_rows(context, product, x, padding, len(weights) * weights[0].numel())
 
 
 @_route_of(Informer)
@@ -173,7 +175,7 @@ def _encoder_layer(
     rate = _rate(layer.dropout)
     branch, weights = _attention(context, layer.attention, x, x, need_map=need_map, padding=padding)
     x = _add_norm(context, x, branch, layer.norm1, rate, Form.BOTH)
-    branch = _feed_forward(context, layer.feed_forward, x)
+    branch = _feed_forward(context, layer.feed_forward, x, padding)
     return _add_norm(context, x, branch, layer.norm2, rate, form), weights
 
 
@@ -248,10 +250,15 @@ def _add_norm(
 
 
 @_route_of(FeedForward)
-def _feed_forward(context: Context, block: Any, x: Input) -> Branch:
+def _feed_forward(context: Context, block: Any, x: Input, padding: Tensor | None = None) -> Branch:
     activation = "relu" if type(block.activation) is torch.nn.ReLU else "gelu"
     weights = affine(block.expand), affine(block.contract)
-    return layers.feed_forward(context, x, *weights, activation, _rate(block.dropout))
+
+    def run(rows: Input) -> Tensor:
+        return layers.feed_forward(context, rows, *weights, activation, _rate(block.dropout)).rows
+
+    multiplies = 2 * weights[0][0].numel()
+    return Branch(layers.on_real_rows(context, run, x, padding, multiplies), weights[1][1])
 
 
 @_route_of(AttentionLayer)
@@ -282,8 +289,10 @@ def _attention(
     if compact and inner.mask_flag:
         out = layers.project_and_attend(context, rows, q, k, v, compact)
     else:
-        packed = [linear(context, rows, q, k, v) if is_self else linear(context, rows, q)]
-        packed += [] if is_self else [linear(context, source, k, v)]
+        if is_self:
+            packed = [linear(context, rows, q, k, v, padding=padding)]
+        else:
+            packed = [linear(context, rows, q), linear(context, source, k, v, padding=padding)]
         if call:
             out = layers.attend(context, packed, call, layer.mix, padding)
             out = out.transpose(1, 2) if layer.mix else out

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from informer_fast.kernels.layers import convolution, cpu
+from informer_fast.kernels.layers import convolution, cpu, packing
 from tests.kernels.layers.conftest import TRITON
 from tests.model.small import needs_cuda
 
@@ -32,6 +32,7 @@ def as_if_large(monkeypatch):
     """Small models take the routes that pay only for large ones."""
     monkeypatch.setattr(convolution, "FEWEST_ROWS", 0)
     monkeypatch.setattr(convolution, "FEWEST_CHANNELS", 0)
+    monkeypatch.setattr(packing, "MOVE_COST", 0)
     monkeypatch.setattr(cpu.Kernels, "fewest_skipped_multiplies", 1)
     if TRITON:
         from informer_fast.kernels.layers import triton

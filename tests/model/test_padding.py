@@ -75,11 +75,13 @@ def test_the_fused_layers_match_the_modules(route, name, training):
     check_against_float64(model, **sizes)
 
 
+@pytest.mark.usefixtures("as_if_large")
 def test_a_padded_step_is_fused_under_autocast_with_dropout():
     model = build("prob", dropout=0.1)
     with torch.autocast("cpu", torch.bfloat16):
         out, *grads, _ = step(model, scattered_padding(5, 30), seq_len=LENGTH)
     assert fused_functions(out)["NormEluPool"] == 2
+    assert fused_functions(out)["Move"] == 14
     assert all(x.isfinite().all() for x in (grads[0], *grads[1].values()))
 
 

@@ -16,6 +16,7 @@ from informer_fast.kernels.layers.embedding import Marks, embed
 from informer_fast.kernels.layers.feed_forward import feed_forward
 from informer_fast.kernels.layers.linear import linear
 from informer_fast.kernels.layers.norm import add_norm
+from informer_fast.kernels.layers.packing import on_real_rows
 from informer_fast.kernels.layers.pool import norm_elu_pool
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "feed_forward",
     "linear",
     "norm_elu_pool",
+    "on_real_rows",
     "project_and_attend",
     "split_heads",
 ]
