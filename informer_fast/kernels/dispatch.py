@@ -146,5 +146,7 @@ def gather_inputs(
         if index.device != q.device:
             # A pageable buffer is staged before the copy returns; a pinned one could change later.
             index = index.to(q.device, non_blocking=q.is_cuda and not index.is_pinned())
-    q, k, v = with_dense_rows(q), with_dense_rows(k), with_dense_rows(v)
+    is_dense = q.stride()[3] == k.stride()[3] == v.stride()[3] == 1
+    if not is_dense or q.is_neg() or k.is_neg() or v.is_neg():
+        q, k, v = map(with_dense_rows, (q, k, v))
     return Inputs(q, k, v, seed, index, extents, query_order, key_order)

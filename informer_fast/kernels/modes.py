@@ -28,7 +28,7 @@ def is_in_forward_mode() -> bool:
 
 def is_transformed() -> bool:
     """By forward-mode autograd or by `torch.func`."""
-    return is_in_forward_mode() or torch._C._are_functorch_transforms_active()
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def needs_plain_operations() -> bool:
