@@ -37,10 +37,15 @@ struct Tensor {
   int64_t batch_stride, head_stride, row_stride;
 };
 
+// A selected row's weights are exp(logit - offset) * reciprocal, and `offset` is one of its logits.
+struct Normaliser {
+  float offset, reciprocal;
+};
+
 struct Problem : Settings {
   Tensor q, k, v, out;
   int64_t* selected;
-  float* lse;
+  Normaliser* lse;
   int64_t seed;
   const int64_t* seed_address;             // replaces seed unless null
   const int64_t* sample_index;             // replaces the draw unless null
@@ -54,6 +59,13 @@ struct Gradients {
 
 INFORMER_SHARED int clamp_index(int64_t value, int low, int high) {
   return value < low ? low : value > high ? high : static_cast<int>(value);
+}
+
+// Whether one of the row's weights rounds to 1 in `dtype`. Its dS is then taken as zero, since the
+// true one is smaller than the rounding of dO . O, which large q and k would magnify.
+INFORMER_SHARED bool is_saturated(Normaliser row, DType dtype) {
+  const float gap = dtype == DType::kFloat32 ? 0 : dtype == DType::kFloat16 ? 0x1p-12f : 0x1p-9f;
+  return row.reciprocal >= 1 - gap;
 }
 
 // `head` counts through batch x heads. Clamped, so that no values can lead a kernel out of bounds.

@@ -11,14 +11,23 @@
 namespace informer::cpu {
 namespace {
 
+// What a row of dS sums to, which is zero but for rounding, and a key that has much of its weight.
+struct Residual {
+  Vec sums = {};
+  Ints keys = {};  // the largest lane counts
+};
+
 class Backward {
  public:
   // What outlives a step, for each part of `slots` heads.
   struct Shared {
     Shared(const Problem& p, int64_t slots, int parts)
-        : fill_sums(slots * parts, p.v_dim), grad_q(slots * parts * p.full.n_top, p.qk_dim) {}
+        : fill_sums(slots * parts, p.v_dim),
+          grad_q(slots * parts * p.full.n_top, p.qk_dim),
+          residuals(slots * parts * p.full.n_top) {}
 
     Matrix fill_sums, grad_q;
+    Buffer<Residual> residuals;
   };
 
   Backward(const Problem& p, Shared& shared, int /*threads*/, const Gradients& grads)
@@ -57,17 +66,20 @@ class Backward {
 
   // From the last block to the first, as the masked fill's gradient is a running sum upwards.
   void attend(const Head& head, int64_t slot) {
-    const View grad_q = shared_.grad_q.from((slot * head.parts + head.part) * p_.full.n_top);
+    const int64_t own = (slot * head.parts + head.part) * p_.full.n_top;
+    const View grad_q = shared_.grad_q.from(own);
+    Residual* residuals = shared_.residuals + own;
     const Head next = head.following();
     load_top(head);
     grad_q.clear(head.n_top);
+    for (int i = 0; i < head.n_top; ++i) residuals[i] = {};
     sum_parts(fill_, shared_.fill_sums.from(slot * head.parts),
               {p_.masked ? head.part + 1 : 0, head.parts}, p_.masked ? 1 : 1.0f / head.k_len);
 
     for (int block = ceil_div(head.keys.size(), kBlock) - 1; block >= 0; --block) {
       const Span keys = head.keys.cut(head.keys.begin + block * kBlock);
       look_ahead(head, next, keys);
-      differentiate_weights(head, keys, grad_q);
+      differentiate_weights(head, keys, grad_q, residuals);
       write_grad_k(head, keys);
       // Zeroed here, where the products can prefetch for it.
       store_repeated(grads_of(head).q[keys], zeros_.data);
@@ -89,6 +101,8 @@ class Backward {
       }
       store_rows(grad_q.row(top_.positions[i]), row_);
     }
+    // A half type would lose more by being rounded again.
+    if (p_.dtype == DType::kFloat32) cancel_residuals(head, slot);
   }
 
   static void clear_padding(const Head& head, const Gradients& grads) {
@@ -159,7 +173,7 @@ class Backward {
   }
 
   // Leaves P in weights_ and dS in grad_logits_, and adds these keys' share to dQ.
-  void differentiate_weights(const Head& head, Span keys, View grad_q) {
+  void differentiate_weights(const Head& head, Span keys, View grad_q, Residual* residuals) {
     const Span top = top_.seeing(keys);
     if (top.size() == 0) return;
     const View grad_logits = grad_logits_.from(top.begin);
@@ -168,7 +182,7 @@ class Backward {
              {top.size(), keys.size(), p_.v_dim}, ahead_);
     load_transposed(block(kBlock), head.k[keys]);
     top_.logits(weights_, block(kBlock), keys, p_.qk_dim, ahead_);
-    for (int i = top.begin; i < top.end; ++i) differentiate_softmax(head, i, keys);
+    for (int i = top.begin; i < top.end; ++i) differentiate_softmax(head, i, keys, residuals[i]);
     const View k = readable(head.k[keys], block(p_.qk_dim)), sums = grad_q.from(top.begin);
     multiply(sums, sums, grad_logits, k, {top.size(), p_.qk_dim, keys.size()}, ahead_);
   }
@@ -195,16 +209,42 @@ class Backward {
   }
 
   // In place: logits become weights, and the weights' gradient becomes the logits'.
-  INFORMER_INLINE void differentiate_softmax(const Head& head, int query, Span keys) {
-    const float lse = head.lse[query], delta = deltas_[query];
+  INFORMER_INLINE void differentiate_softmax(const Head& head, int query, Span keys,
+                                             Residual& so_far) {
+    const Normaliser row = head.lse[query];
+    const float delta = deltas_[query], gate = is_saturated(row, p_.dtype) ? 0 : 1;
     float *weights = weights_[query], *grads = grad_logits_[query];
+    Residual residual = so_far;
     for (int c = 0; c < keys.size(); c += kLanes) {
-      const Vec softmax = exp(vec(weights + c) - lse);
+      const Vec logits = vec(weights + c), softmax = exp(logits - row.offset) * row.reciprocal;
       const Vec factors = p_.drop_threshold
                               ? dropout_factors(p_, top_.dropout_states[query], keys.begin + c)
                               : splat(1);
       vec(weights + c) = softmax * factors;
-      vec(grads + c) = softmax * (vec(grads + c) * factors - delta);
+      residual.sums += vec(grads + c) = gate * softmax * (vec(grads + c) * factors - delta);
+      residual.keys = logits == row.offset ? count_from(keys.begin + c) : residual.keys;
+    }
+    so_far = residual;
+  }
+
+  // Takes each residual out of its key's dS. Left in, it would be multiplied by whatever the keys
+  // have in common, which in an unscaled series is far more than their differences.
+  void cancel_residuals(const Head& head, int64_t slot) {
+    const GradientRows grads = grads_of(head);
+    for (int i = 0; i < head.n_top; ++i) {
+      Residual all;
+      for (int part = 0; part < head.parts; ++part) {
+        const Residual& one = shared_.residuals[(slot * head.parts + part) * p_.full.n_top + i];
+        all = {all.sums + one.sums, max(all.keys, one.keys)};
+      }
+      // Clamped, because the offset that found it comes from the caller.
+      const int query = top_.positions[i], key = min(max_lane(all.keys), head.k_len - 1);
+      const auto subtract = [&, factor = p_.scale * sum_lanes(all.sums)](char* from, char* row) {
+        for (int c = 0; c < p_.qk_dim; ++c)
+          reinterpret_cast<float*>(from)[c] -= factor * reinterpret_cast<float*>(row)[c];
+      };
+      if (head.queries.contains(query)) subtract(grads.q[query], head.k[key]);
+      if (head.keys.contains(key)) subtract(grads.k[key], head.q[query]);
     }
   }
 

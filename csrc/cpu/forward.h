@@ -102,7 +102,7 @@ class Forward {
 
   static void clear_padding(const Head& head) {
     clear_rows(head.query_rows(head.p.out, head.p.v_dim), head.q_len);
-    for (int i = head.n_top; i < head.p.full.n_top; ++i) head.selected[i] = -1, head.lse[i] = 0;
+    for (int i = head.n_top; i < head.p.full.n_top; ++i) head.selected[i] = -1, head.lse[i] = {};
   }
 
   static constexpr void (Forward::* kSteps[])(const Head&, int64_t) = {
@@ -136,8 +136,8 @@ class Forward {
     return v;
   }
 
-  // Leaves a selected query's output in row_, and returns the log of its softmax's denominator.
-  float merge_parts(int64_t first, int parts) {
+  // Leaves a selected query's output in row_.
+  Normaliser merge_parts(int64_t first, int parts) {
     const int64_t step = p_.full.n_top, end = first + parts * step;
     float offset = -kInfinity, sum = 0;
     for (int64_t i = first; i < end; i += step) offset = max(offset, shared_.softmax[i].offset);
@@ -148,7 +148,7 @@ class Forward {
       add_row(row_.data, shared_.weighted[i], factor, row_.width);
     }
     scale_row(row_.data, row_.data, 1 / sum, row_.width);
-    return offset + __builtin_logf(sum);
+    return {offset, 1 / sum};
   }
 
   const Problem& p_;

@@ -44,7 +44,7 @@ struct Head : Extents {
   const Rows q = query_rows(p.q, p.qk_dim)[real_queries], k = key_rows(p.k, p.qk_dim)[real_keys];
   const Rows v = key_rows(p.v, p.v_dim)[real_keys], out = query_rows(p.out, p.v_dim)[real_queries];
   int64_t* const selected = p.selected + int64_t{index} * p.full.n_top;
-  float* const lse = p.lse + int64_t{index} * p.full.n_top;
+  Normaliser* const lse = p.lse + int64_t{index} * p.full.n_top;
 };
 
 }  // namespace

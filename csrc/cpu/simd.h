@@ -120,8 +120,9 @@ INFORMER_INLINE auto sum_lanes(Vector x) {
   return reduce(x, [](Vector a, Vector b) { return a + b; });
 }
 
-INFORMER_INLINE float max_lane(Vec x) {
-  return reduce(x, [](Vec a, Vec b) { return max(a, b); });
+template <typename Vector>
+INFORMER_INLINE auto max_lane(Vector x) {
+  return reduce(x, [](Vector a, Vector b) { return max(a, b); });
 }
 
 }  // namespace

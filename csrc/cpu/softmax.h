@@ -30,7 +30,8 @@ inline void hide_keys(float* logits, int visible, int count) {
 
 // A softmax's denominator so far, as the sum of exp(logit - offset).
 struct RunningSoftmax {
-  // The offset trails the largest logit by up to this much, so that it seldom has to move.
+  // The offset trails the largest logit by up to this much, so that it seldom has to move. In a
+  // saturated row the others lie further back, so there it is the largest.
   static constexpr float kSlack = 4;
 
   Vec sums = {};

@@ -77,7 +77,7 @@ INFORMER_SHARED constexpr int gather_threads(int row_bytes) { return row_bytes <
 // The start of every block's shared memory; tiles follow it.
 struct alignas(16) SharedHeader {
   int rows[kTileRows];  // the query tile's positions, -1 past the end of the selection
-  float log_totals[kTileRows];
+  Normaliser normalisers[kTileRows];
   float deltas[kTileRows];
   uint32_t dropout_states[kTileRows];
   float sums[2][kMaxWidth];

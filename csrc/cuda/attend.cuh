@@ -114,7 +114,7 @@ INFORMER_DEVICE void attend(const Block<T, kWidth>& block, const int64_t* select
     if (block.shares_head()) {
       block.workspace.softmax_sums[block.part_slot(block.split, slot)] = sum;
     } else {
-      problem.lse[block.head_slot(slot)] = sum.largest + log2f(sum.total);
+      problem.lse[block.head_slot(slot)] = {sum.largest, 1 / sum.total};
     }
   }
   attended.each([&](float& sum, int half, int) { sum *= normaliser[half]; });
@@ -151,7 +151,7 @@ INFORMER_DEVICE void merge_attended(const Block<T, kWidth>& block) {
     }
     const float inverse = 1 / total;
     block.out().store(row, column, make_vector<T>([&](int i) { return sums[i] * inverse; }));
-    if (column == 0) block.problem.lse[block.head_slot(slot)] = largest + log2f(total);
+    if (column == 0) block.problem.lse[block.head_slot(slot)] = {largest, inverse};
   });
 }
 

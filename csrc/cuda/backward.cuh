@@ -15,6 +15,10 @@ struct Backward {
   using RowTile = Tile<T, kWidth>;
   // dS and dO must be of one size, and the ring must hold just one item: K, V, dO.
   static constexpr bool kMayBeTight = kGeneral<T> && kWidth == kTileRows;
+  // TF32 has as many significant bits as float16.
+  static constexpr DType kPrecision = kIs<T, Float32>    ? DType::kFloat32
+                                      : kIs<T, BFloat16> ? DType::kBFloat16
+                                                         : DType::kFloat16;
 
   const Block<T, kWidth>& block;
   const Problem& problem = block.problem;
@@ -79,7 +83,7 @@ struct Backward {
     if (thread % 2) return;
     shared.rows[r] = row;
     shared.deltas[r] = delta;
-    shared.log_totals[r] = row < 0 ? INFINITY : problem.lse[block.head_slot(first_slot + r)];
+    shared.normalisers[r] = row < 0 ? Normaliser{} : problem.lse[block.head_slot(first_slot + r)];
     if (block.drops()) shared.dropout_states[r] = dropout_row_state(problem, block.head, row);
   }
 
@@ -88,7 +92,7 @@ struct Backward {
   INFORMER_DEVICE void differentiate_keys(RowTile k, RowTile v, int first_key, int first,
                                           Fragment<kWidth>& grad_k,
                                           Fragment<kWidth>& grad_v) const {
-    Fragment<kQueries> weights = row_dots<kQueries>(k, q_tile.from_row(first));
+    Fragment<kQueries> weights = row_dots<kQueries, true>(k, q_tile.from_row(first));
     Fragment<kQueries> grads;
     if constexpr (kKeys) grads = row_dots<kQueries>(v, grad_tile.from_row(first));
     const auto key_of = [&](int half) { return first_key + lane_row(half); };
@@ -103,11 +107,13 @@ struct Backward {
     }
     const auto through_softmax = [&](auto kept_of) {
       weights.each_with(grads, [&](float& weight, float& grad, int half, int r) {
-        // A huge logarithm may have rounded far down.
-        const float softmax = fast_exp2(fminf(weight - shared.log_totals[first + r], 0));
+        const Normaliser row = shared.normalisers[first + r];
+        // The limit acts only if tensor cores round k . q otherwise than q . k.
+        const float softmax = fast_exp2(fminf(weight - row.offset, 0)) * row.reciprocal;
         const float kept = kept_of(first + r, key_of(half));
         weight = softmax * kept;
-        grad = softmax * (grad * kept - shared.deltas[first + r]);
+        grad =
+            is_saturated(row, kPrecision) ? 0 : softmax * (grad * kept - shared.deltas[first + r]);
       });
     };
     if (block.drops()) {

@@ -49,7 +49,7 @@ INFORMER_DEVICE void clear_padded_outputs(const Block<T, kWidth>& block) {
   for (int slot = block.extents.n_top + thread_index(); slot < problem.full.n_top;
        slot += kThreads) {
     block.selected()[slot] = -1;
-    problem.lse[block.head_slot(slot)] = 0;
+    problem.lse[block.head_slot(slot)] = {};
   }
 }
 

@@ -86,8 +86,8 @@ struct SplitFloat {
       : high((bits + 0x1000) & ~0x1FFFu), low(to_bits(from_bits(bits) - from_bits(high))) {}
 };
 
-// `mma` for any element type.
-template <typename T>
+// `mma` for any element type. With kSwapped, it adds its terms in the order that b . a would.
+template <typename T, bool kSwapped = false>
 INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint32_t b0,
                                     uint32_t b1) {
   if constexpr (kIs<T, Float32>) {
@@ -96,8 +96,9 @@ INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint3
     const uint32_t low[4] = {x[0].low, x[1].low, x[2].low, x[3].low};
     // Tensor cores truncate as they add, which would bias a long sum, so c is added outside them.
     float product[4] = {};
-    mma<T>(product, low, y0.high, y1.high);
+    if constexpr (!kSwapped) mma<T>(product, low, y0.high, y1.high);
     mma<T>(product, high, y0.low, y1.low);
+    if constexpr (kSwapped) mma<T>(product, low, y0.high, y1.high);
     mma<T>(product, high, y0.high, y1.high);
 #pragma unroll
     for (int i = 0; i < 4; ++i) c[i] += product[i];
@@ -110,8 +111,9 @@ INFORMER_DEVICE void multiply_words(float (&c)[4], const uint32_t (&a)[4], uint3
   }
 }
 
-// The dot product of each of 16 rows of `a` with each of kColumns rows of `b`.
-template <int kColumns, typename T, int kWidth>
+// The dot product of each of 16 rows of `a` with each of kColumns rows of `b`. With kSwapped, each
+// has the bits that row_dots(b, a) gives it.
+template <int kColumns, bool kSwapped = false, typename T, int kWidth>
 INFORMER_DEVICE Fragment<kColumns> row_dots(Tile<T, kWidth> a, Tile<T, kWidth> b) {
   constexpr int kStep = kPerVector<T>;
   const unsigned lane = unhoisted(lane_index());
@@ -124,8 +126,8 @@ INFORMER_DEVICE Fragment<kColumns> row_dots(Tile<T, kWidth> a, Tile<T, kWidth> b
     for (int n = 0; n < kColumns / 8; n += 2) {
       uint32_t right[4];
       load_matrices<false>(right, b.at(8 * n + lane / 16 * 8 + lane % 8, k + lane / 8 % 2 * kStep));
-      multiply_words<T>(dots.cells[n], left, right[0], right[1]);
-      multiply_words<T>(dots.cells[n + 1], left, right[2], right[3]);
+      multiply_words<T, kSwapped>(dots.cells[n], left, right[0], right[1]);
+      multiply_words<T, kSwapped>(dots.cells[n + 1], left, right[2], right[3]);
     }
   }
   return dots;

@@ -35,9 +35,10 @@ def dense_layout(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ..
 def output_layouts(q: Signature, v: Signature, n_top: int) -> tuple[Layout, ...]:
     """Those of the fields of `Outputs`."""
     batch, heads = q.shape[:2]
-    top = (batch, heads, n_top), (heads * n_top, n_top, 1)
+    selected = (batch, heads, n_top), (heads * n_top, n_top, 1), torch.int64
     lse_dtype = torch.promote_types(q.dtype, torch.float32)
-    return _rows_like(q, v.shape[3]), (*top, torch.int64), (*top, lse_dtype)
+    lse = (batch, heads, n_top, 2), (heads * n_top * 2, n_top * 2, 2, 1), lse_dtype
+    return _rows_like(q, v.shape[3]), selected, lse
 
 
 def gradient_layouts(*qkv: Signature) -> tuple[Layout, ...]:

@@ -56,8 +56,9 @@ class Inputs(NamedTuple):
 class Outputs(NamedTuple):
     out: Tensor  # [B,H,Lq,Dv], last dimension dense
     selected: Tensor  # int64 [B,H,u], contiguous, ascending
-    # float32 (or 64) [B,H,u], contiguous: the log of each selected row's softmax sum. Only the
-    # backend that wrote it reads it, so the base is its own choice.
+    # float32 (or 64) [B,H,u,2], contiguous: each selected row's log-sum-exp, as an offset and
+    # 1 / sum(exp(logit - offset)). In one number, a large offset would round the sum away. Only
+    # the backend that wrote it reads it, so the base is its own choice.
     lse: Tensor
 
 

@@ -158,6 +158,62 @@ def test_large_logits_do_not_overflow(target):
     oracle.check(target, (q, k, v, grad_out), seed=0)
 
 
+SATURATED = {
+    "plain": Case(130),
+    "masked": Case(130, heads=1, options={"dropout_p": 0.3, "n_top": 70, **SUM}),
+    "padded": Case(70, options={"key_padding_mask": torch.arange(70)[None] % 3 == 1}),
+}
+
+
+def check_saturated(target, case, dtype, copies=1):
+    """Logits near 1e7 give all of a row's weight to one key, or to its `copies` in equal shares."""
+    oracle.skip_unless_served(target, dtype)
+    q, k, v, grad_out = case.tensors(dtype, target.device)
+    if copies > 1:  # quarters keep every product exact, so equal keys get equal logits
+        q, k = (4 * q).round() / 4, (4 * k[:, :, : k.shape[2] // copies]).round() / 4
+    tensors = 1024 * q, 2048 * k.repeat(1, 1, copies, 1), v, grad_out / 4
+    arguments = {
+        name: x.to(target.device) if torch.is_tensor(x) else x
+        for name, x in case.arguments().items()
+    }
+    _, (_, grad_q, *grads) = oracle.run(target.name, *tensors, **arguments)
+    _, (_, _, *exact) = oracle.run("reference", *(x.double() for x in tensors), **arguments)
+    assert copies > 1 or not (grad_q.any() or grads[0].any())
+    for got, want in zip(grads, exact, strict=True):
+        roundings = 16 if dtype == torch.float32 else 2
+        atol = roundings * torch.finfo(dtype).eps * want.abs().max().item()
+        torch.testing.assert_close(got, want.to(dtype), rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+@pytest.mark.parametrize("name", SATURATED)
+def test_a_saturated_softmax_passes_nothing_to_q_and_k(target, name, dtype):
+    check_saturated(target, SATURATED[name], dtype)
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
+def test_tied_keys_share_their_weight_at_any_logit(target, dtype):
+    check_saturated(target, Case(150, heads=1), dtype, copies=3)
+
+
+@pytest.mark.parametrize("dtype", ALL_DTYPES[1:], ids=str)
+def test_a_weight_that_rounds_to_one_in_a_half_type_is_saturated(target, dtype):
+    oracle.skip_unless_served(target, dtype)
+    *_, v, grad_out = Case(16).tensors(dtype, target.device)
+    # Each query's own key leads by 14, and large keys magnify any error in dS.
+    own = torch.eye(16, dtype=dtype, device=target.device).expand_as(v)
+    tensors = own * 14 / 1024, own * 1024, v, grad_out
+    oracle.check(target, tensors, "cpu", seed=0, scale=1.0, n_top=16, dropout_p=0.3)
+
+
+def test_both_passes_round_a_logit_alike(target):
+    q, k, v, grad_out = Case(64, 1).tensors(torch.float32, target.device)
+    # Neighbouring terms nearly cancel, so the order in which their low bits are added shows.
+    q[..., 1::2], k[..., 1::2] = q[..., ::2] * 1.0001, k[..., ::2] * -1.0001
+    _, results = oracle.run(target.name, q, k, v, grad_out, n_top=64, scale=1e12)
+    torch.testing.assert_close(results[3], grad_out.sum(2, keepdim=True), rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
 @pytest.mark.parametrize(
     "mode", ["self", "masked", "mean", "cross", "keys", "queries", "dropout", "at_the_ends"]

@@ -23,6 +23,7 @@ from informer_fast.kernels.triton.head import (
     owned_rows,
     partial_addresses,
     query_rows,
+    row_dots,
     selected_rows,
     slot_index,
     store_rows,
@@ -32,12 +33,13 @@ from informer_fast.kernels.triton.sampler import dropout_states, survives
 
 
 class _Top(NamedTuple):
-    """A tile of selected queries; slots past the selection hold zeros."""
+    """A tile of selected queries; slots past the selection hold zeros for q and dO."""
 
     rows: tl.tensor
     q: tl.tensor
     grad_out: tl.tensor
-    lse: tl.tensor  # in base 2
+    peak: tl.tensor  # the largest logit, in base 2
+    peak_weight: tl.tensor
     delta: tl.tensor  # out . grad_out, the term that softmax's derivative subtracts
     states: tl.tensor  # of dropout
 
@@ -184,9 +186,10 @@ def _load_top(
     q = load_rows(head.q, rows, is_query, variant.qk_dim, variant.qk_width)
     out = load_rows(head.out, rows, is_query, variant.v_dim, variant.v_width)
     grad = load_rows(grad_out, rows, is_query, variant.v_dim, variant.v_width)
-    lse = tl.load(head.lse + slots, is_query, 0.0) * LOG2_E
+    lse = head.lse + 2 * tl.minimum(slots, head.n_top - 1)
+    peak, peak_weight = tl.load(lse), tl.load(lse + 1)
     delta = tl.sum(out.to(tl.float32) * grad.to(tl.float32), 1)
-    return _Top(rows, q, grad, lse, delta, dropout_states(call, rows))
+    return _Top(rows, q, grad, peak, peak_weight, delta, dropout_states(call, rows))
 
 
 @triton.jit
@@ -200,14 +203,15 @@ def _through_values(
     variant: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Recomputes a `[queries, keys]` tile of the softmax, and adds its term to dV."""
-    dots = tl.dot(top.q, tl.trans(k), input_precision=variant.precision)
+    dots = row_dots(top.q, k, variant)
     visible = real[None, :]
     if variant.masked:
         visible = visible & (keys[None, :] <= top.rows[:, None])
-    # Masking first keeps the scaling out of an FMA, so logits round as they did for `delta`.
+    # Masking first keeps the scaling out of an FMA, so logits round as they did for `peak`.
     logits = tl.where(visible, dots * (call.settings.scale * LOG2_E), float("-inf"))
-    exponents = logits - top.lse[:, None]
-    softmax = tl.exp2(tl.where(exponents > 0, 0.0, exponents))  # a huge lse may round far down
+    exponents = logits - top.peak[:, None]
+    # The limit acts only if the two kernels' products, whose tiles differ, round differently.
+    softmax = tl.exp2(tl.where(exponents > 0, 0.0, exponents)) * top.peak_weight[:, None]
     weights = _dropped(call, top, keys, softmax, variant).to(k.dtype)
     grad_v = tl.dot(tl.trans(top.grad_out), weights, grad_v, input_precision=variant.precision)
     return softmax, grad_v
@@ -228,6 +232,10 @@ def _through_logits(
     """Adds the tile's terms to dQ and dK, which still lack the factor `scale`."""
     grad_weights = tl.dot(top.grad_out, tl.trans(v), input_precision=variant.precision)
     grad_softmax = _dropped(call, top, keys, grad_weights, variant)
+    # Where a weight rounds to 1, the true dS is smaller than the rounding of `delta`, which large
+    # q and k would magnify. TF32 has as many significant bits as float16.
+    saturated = top.peak_weight.to(tl.float16 if variant.precision == "tf32" else k.dtype) == 1
+    softmax = tl.where(saturated[:, None], 0.0, softmax)
     grad_logits = (softmax * (grad_softmax - top.delta[:, None])).to(k.dtype)
     grad_q = tl.dot(grad_logits, k, grad_q, input_precision=variant.precision)
     return grad_q, tl.dot(tl.trans(top.q), grad_logits, grad_k, input_precision=variant.precision)

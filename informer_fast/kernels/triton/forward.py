@@ -18,6 +18,7 @@ from informer_fast.kernels.triton.head import (
     own_span,
     owned_rows,
     partial_addresses,
+    row_dots,
     selected_rows,
     slot_index,
     store_rows,
@@ -63,7 +64,8 @@ def _clear_padded_outputs(call: Call, head: Head, variant: tl.constexpr) -> None
     for first in range(start, end, variant.blocks.top):
         spare = first + tl.arange(0, variant.blocks.top)
         tl.store(head.selected + head.n_top + spare, -1, spare < end)
-        tl.store(head.lse + head.n_top + spare, 0.0, spare < end)
+        tl.store(head.lse + 2 * (head.n_top + spare), 0.0, spare < end)
+        tl.store(head.lse + 2 * (head.n_top + spare) + 1, 0.0, spare < end)
 
 
 @triton.jit
@@ -85,7 +87,7 @@ def _attend(call: Call, head: Head, slots: tl.tensor, variant: tl.constexpr) -> 
         keys = first + tl.arange(0, variant.blocks.keys)
         k = load_rows(head.k, keys, keys < end, variant.qk_dim, variant.qk_width)
         v = load_rows(head.v, keys, keys < end, variant.v_dim, variant.v_width)
-        dots = tl.dot(q, tl.trans(k), input_precision=variant.precision)
+        dots = row_dots(q, k, variant)
         logits = tl.where(is_query[:, None], dots * (call.settings.scale * LOG2_E), 0.0)
         visible = (keys < end)[None, :]
         if variant.masked:
@@ -160,4 +162,5 @@ def _merge(call: Call, head: Head, slots: tl.tensor, variant: tl.constexpr) -> N
     total = tl.where(owned, total, 1.0)
     weighted *= (call.settings.keep_scale / total)[:, None]
     store_rows(head.out, rows, owned, weighted, variant.v_dim)
-    tl.store(head.lse + slots, (peak + tl.log2(total)) / LOG2_E, owned)
+    tl.store(head.lse + 2 * slots, peak, owned)
+    tl.store(head.lse + 2 * slots + 1, 1 / total, owned)

@@ -9,6 +9,7 @@ from triton.language.extra.cuda import gdc_wait
 from informer_fast.kernels.triton.parameters import Call, Strided
 
 LOG2_E = tl.constexpr(1.4426950408889634)
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _SPLIT_GRANULE = tl.constexpr(64)
 _SPLIT_BLOCK = tl.constexpr(16)
 
@@ -36,7 +37,7 @@ class Head(NamedTuple):
     v: Rows
     out: Rows
     selected: tl.tensor
-    lse: tl.tensor
+    lse: tl.tensor  # [n_top, 2]: the peak logit, in base 2, and the reciprocal of the total
     # The sequence's own counts, with padding cut out. n_top == 0 means nothing to do.
     q_len: tl.tensor
     k_len: tl.tensor
@@ -105,7 +106,7 @@ def locate(call: Call, variant: tl.constexpr) -> Head:
         key_rows(call.v, call, variant),
         query_rows(call.out, call, variant),
         call.selected + index * full.n_top,
-        call.lse + index * full.n_top,
+        call.lse + index * full.n_top * 2,
         q_len,
         k_len,
         n_top,
@@ -187,6 +188,16 @@ def clear_padding(
     """Zeros a result's rows after the sequence's `length`, or all if the sequence is empty."""
     real = tl.where(head.n_top > 0, length, 0)
     clear_rows(tensor, real, tensor.length - real, dim, width, variant)
+
+
+@triton.jit
+def row_dots(q: tl.tensor, k: tl.tensor, variant: tl.constexpr) -> tl.tensor:
+    """`[queries, keys]`, which both passes must compute to the same bits."""
+    if _INTERPRETED:  # NumPy's float32 sums, unlike a tensor core's, vary with a tile's shape
+        wide_q, wide_k = q.to(tl.float64), k.to(tl.float64)
+        return tl.dot(wide_q, tl.trans(wide_k), out_dtype=tl.float64).to(tl.float32)
+    else:
+        return tl.dot(q, tl.trans(k), input_precision=variant.precision)
 
 
 @triton.jit

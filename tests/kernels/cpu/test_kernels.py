@@ -13,6 +13,7 @@ from tests.kernels import oracle
 from tests.kernels.cpu.targets import targets
 from tests.kernels.oracle import Case
 from tests.kernels.targets import ALL_DTYPES
+from tests.kernels.test_parity import check_saturated
 
 pytestmark = pytest.mark.parametrize("target", targets(), ids=lambda t: t.name, indirect=True)
 
@@ -58,6 +59,25 @@ def test_thread_counts_agree_to_rounding(target, name):
         assert all(map(torch.equal, in_parts, run_on(count, target, tensors, **arguments)[1]))
         # Parts add in another order, so equal bits would mean that no head was cut.
         assert not all(map(torch.equal, in_parts, whole))
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_saturated_softmax_may_be_cut_into_parts(target, copies):
+    with threads(4):
+        check_saturated(target, SPLIT_CASES["masked"], torch.float32, copies)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("name", ["plain", "few_keys"])
+def test_what_the_keys_have_in_common_magnifies_no_rounding(target, name, count):
+    case = SPLIT_CASES[name]
+    # In quarters, every logit is exact.
+    q, k, v, grad_out = ((4 * x).round() / 4 for x in case.tensors(torch.float32, "cpu"))
+    tensors = q, k + 1024, v + 1024, grad_out
+    selected, (_, grad_q, grad_k, _) = run_on(count, target, tensors, **case.arguments())
+    exact = oracle.plain(torch.float64, selected, tensors, **case.arguments())[1]
+    assert (grad_q - exact).abs().max() < 0.03 * exact.abs().max()
+    assert grad_k.sum(2).abs().max() < 1e-5 * grad_k.abs().max()
 
 
 @pytest.mark.parametrize("options", [{}, MEAN], ids=["plain", "masked"])
@@ -136,5 +156,6 @@ def test_the_backward_op_survives_any_selection_and_extents(target, masked):
     out, selected, lse = ops.forward_op(q, k, v, None, extents, None, 0, *options)
     wild = torch.randint(-100, 300, selected.shape, generator=torch.Generator().manual_seed(0))
     wild[..., :2] = torch.tensor([2**63 - 1, -(2**63)])
+    lse[:, 0] = -torch.inf  # as the logits past the last key are
     grads = ops.backward_op(grad_out, out, wild, lse, q, k, v, extents, None, 0, *options)
     assert all(not grad[1, :, 70:].any() and not grad[2].any() for grad in grads)
