@@ -45,6 +45,24 @@ def find_mismatch(
                     f"{name} at length {length} has a relative error of {error:.2g}, "
                     f"above {allowed:.2g}"
                 )
+    return find_saturated_mismatch(backend, device, dtype, padded)
+
+
+def find_saturated_mismatch(
+    backend: str, device: torch.device, dtype: torch.dtype, padded: bool
+) -> str | None:
+    """At huge logits, one key takes all the weight in the first head, and all tie in the second."""
+    mask = _padding_mask(_LENGTHS[0]) if padded else None
+    tensors = _inputs(*((1, _LENGTHS[0]) if mask is None else mask.shape))
+    q, k, *_ = tensors
+    q[:], k[:, 0], k[:, 1] = 1, 64 * torch.arange(k.shape[2], device="cpu")[:, None], 2048
+    options = _OPTIONS[1]._replace(scale=16.0)
+    got = _run(backend, [x.to(device, dtype) for x in tensors], mask, options)[1]
+    want = _run("reference", tensors, mask, options)[1]
+    if any(grad[:, 0].any() for grad in got[2:4]):
+        return "it gives q or k a gradient through a saturated softmax"
+    if not (got[-1] - want[-1]).abs().max() <= tolerance(device, dtype) * want[-1].abs().max():
+        return "v's gradient is wrong at large logits"
     return None
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from informer_fast import probsparse_attention
-from informer_fast.kernels import dispatch, ops
+from informer_fast.kernels import dispatch, ops, selfcheck
 from informer_fast.kernels.arguments import Options
 from informer_fast.kernels.problem import Inputs
 from tests.kernels import oracle
@@ -212,6 +212,12 @@ def test_both_passes_round_a_logit_alike(target):
     q[..., 1::2], k[..., 1::2] = q[..., ::2] * 1.0001, k[..., ::2] * -1.0001
     _, results = oracle.run(target.name, q, k, v, grad_out, n_top=64, scale=1e12)
     torch.testing.assert_close(results[3], grad_out.sum(2, keepdim=True), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_self_check_finds_no_fault_at_large_logits(target, padded):
+    device = torch.device(target.device)
+    assert selfcheck.find_saturated_mismatch(target.name, device, torch.float32, padded) is None
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=str)
