@@ -42,8 +42,7 @@ def attention_given(selections):
 def errors(kernels, inputs, **options):
     """Ours and the published code's, relative to float64. All three attend to the queries that we
     selected, since rounding decides the selection at high levels."""
-    # Without distilling: torch sums BatchNorm's mean less exactly on `[rows, channels]`.
-    model = small_model(e_layers=2, d_layers=1, distil=False, **options)
+    model = small_model(e_layers=2, d_layers=1, **options)
     peers, selections, forward = (Published(model), Published(model).double()), [], kernels.forward
 
     def record(self, inputs, outputs):

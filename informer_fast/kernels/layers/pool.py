@@ -38,15 +38,22 @@ def norm_elu_pool(
     else:
         of_batch = torch.batch_norm_update_stats(as_matrix(x.detach()), *running, momentum)
         statistics = [each.float() for each in of_batch]
+        if x.is_cpu and x.dtype == torch.float32:  # there torch's own mean is less exact
+            statistics[0] = _mean(x.detach(), x.shape[0] * x.shape[1])
     settings = context.kernels, by_batch, form, padding if by_batch else None
     return Rows(*_NormEluPool.run(x, *affine, *statistics, eps, *settings))
+
+
+def _mean(x: Tensor, count: Tensor | int) -> Tensor:
+    """To its last bit, which matters where an unscaled series' mean dwarfs its spread."""
+    return (x.sum(0, dtype=torch.float32).sum(0, dtype=torch.float64) / count).float()
 
 
 def _update_statistics(
     x: Tensor, real: Tensor, running: tuple[Tensor, Tensor], momentum: float
 ) -> list[Tensor]:
     count, real = real.sum(), real[..., None]
-    mean = (x * real).sum((0, 1), dtype=torch.float32) / count
+    mean = _mean(x * real, count)
     squares = (x - mean).mul_(real).square_().sum((0, 1))
     for kept, new in zip(running, (mean, squares / (count - 1).clamp(min=1)), strict=True):
         kept.lerp_(new.to(kept.dtype), momentum)
