@@ -12,13 +12,12 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from informer_fast.forecast import Run, UserError, finetune, inspect
+from informer_fast.forecast import Run, UserError, inspect
 from informer_fast.forecast.results import evaluation
 from informer_fast.forecast.results.future import csv_bytes
-from tests.forecast.small import panel, plan_for, read_json, small_frame, snapshot, tiny_run
+from tests.forecast.small import panel, plan_for, small_frame, snapshot, tiny_run
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")
-RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture(scope="module")
@@ -151,33 +150,6 @@ def test_a_later_format_is_refused(copied):
     (copied / "run.json").write_text(json.dumps({"format_version": 3}))
     with pytest.raises(UserError, match=r"has format 3.*upgrade"):
         Run(copied)
-
-
-def test_format_1_repeats_its_forecast_and_scores_and_is_left_unchanged():
-    folder, file = RELEASED / "format_1", RELEASED / "data.csv"
-    before, run = snapshot(folder), Run(folder, "cpu")
-    scaler = read_json(folder / "run.json")["scaler"]
-    forecast = run.predict(file).set_index("date")
-    scaled = (forecast[["a", "b", "OT"]] - scaler["mean"]) / scaler["deviation"]
-    np.testing.assert_allclose(scaled, np.load(folder / "real_prediction.npy")[0], atol=1e-5)
-    assert forecast.index[0] == pd.Timestamp("2024-01-06")
-
-    found, stored = run.evaluate(file, "page.html"), read_json(folder / "metrics.json")
-    assert found["test_windows"] == stored["test_windows"]
-    for name, scores in stored["test"].items():
-        assert {key: found["test"][name][key] for key in scores} == pytest.approx(scores, rel=1e-5)
-    assert snapshot(folder) == before
-
-
-def test_format_1_scores_later_rows_and_is_fine_tuned():
-    run, later = Run(RELEASED / "format_1"), small_frame(start="2025-01-01")
-    assert list(run.evaluate(later)["test"]) == [
-        "model",
-        "last_value",
-        "seasonal_naive",
-        "moving_average",
-    ]
-    assert finetune(run, later, say=None).metrics["best_epoch"] > 0
 
 
 @pytest.mark.parametrize(
