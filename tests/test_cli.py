@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 
 from informer_fast import Informer, cli
+from informer_fast.forecast.data.marks import epoch_seconds, time_marks
 from informer_fast.forecast.results import arrays
-from informer_fast.forecast.time_marks import time_marks
 from tests.forecast.small import ROOT, TINY_FLAGS, command, read_json, small_frame, snapshot
 
 
@@ -78,7 +78,7 @@ def test_the_saved_weights_repeat_the_forecast_after_the_file(name, load):
     model.load_state_dict(load(f"run/{name}"))
     scaler = read_json("run/run.json")["scaler"]
     history = (small_frame().iloc[-24:, 1:].to_numpy() - scaler["mean"]) / scaler["deviation"]
-    marks = time_marks(small_frame(306).set_index("date").index, "timeF", "h")
+    marks = time_marks(epoch_seconds(pd.Index(small_frame(306)["date"])), "timeF", "h").numpy()
     inputs = history, marks[-30:-6], np.vstack([history[-8:], np.zeros((6, 3))]), marks[-14:]
     forecast = model(*(torch.tensor(x[None]).float() for x in inputs)).detach()
     np.testing.assert_allclose(np.load("run/real_prediction.npy"), forecast, atol=1e-5)

@@ -1,53 +1,12 @@
-"""What a table's step implies: the networks' calendar inputs, and the length of a season."""
+"""What a table's step implies: its length, its published letter and the length of a season."""
 
-from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-_FEATURES = {
-    "second": lambda times: times.second / 59,
-    "minute": lambda times: times.minute / 59,
-    "hour": lambda times: times.hour / 23,
-    "weekday": lambda times: times.day_of_week / 6,
-    "day": lambda times: (times.day - 1) / 30,
-    "day_of_year": lambda times: (times.day_of_year - 1) / 365,
-    "week": lambda times: (times.isocalendar().week - 1) / 52,
-    "month": lambda times: (times.month - 1) / 11,
-}
-_DAILY = ("weekday", "day", "day_of_year")
-_FEATURES_BY_FREQ = {
-    "s": ("second", "minute", "hour", *_DAILY),
-    "t": ("minute", "hour", *_DAILY),
-    "h": ("hour", *_DAILY),
-    "d": _DAILY,
-    "b": _DAILY,
-    "w": ("day", "week"),
-    "m": ("month",),
-}
 _MINUTE, _HOUR, _DAY, _WEEK, _YEAR = 60, 3600, 86400, 7 * 86400, 365.25 * 86400
 # The shortest step of each published `freq`, in seconds.
 _UNITS = {"m": 28 * _DAY, "w": _WEEK, "d": _DAY, "h": _HOUR, "t": _MINUTE}
-
-
-class _Cycle(NamedTuple):
-    seconds: float
-    phase: Callable[[pd.DatetimeIndex], Any]  # from 0 to 1
-    harmonics: int
-    # Seen fewer times than this, a cycle only tells the network which training rows it is reading.
-    fewest_repeats: float
-
-
-_CYCLES = {
-    "minute": _Cycle(_MINUTE, lambda t: t.second / 60, 1, 8),
-    "hour": _Cycle(_HOUR, lambda t: t.minute / 60, 1, 8),
-    "day": _Cycle(_DAY, lambda t: (t.hour + t.minute / 60) / 24, 4, 3),
-    "week": _Cycle(_WEEK, lambda t: t.day_of_week / 7, 3, 3),
-    "month": _Cycle(_YEAR / 12, lambda t: (t.day - 1) / t.days_in_month, 2, 18),
-    "year": _Cycle(_YEAR, lambda t: (t.day_of_year - 1) / 365.25, 3, 1.9),
-}
 
 
 @cache
@@ -87,44 +46,3 @@ def season_length(step: str | None) -> int:
         return 1 if rest else rows
     times = pd.date_range(start, end, freq=step)
     return len(times) - 1 if times[-1] == end else 1
-
-
-def learnable_cycles(step: str | None, training_rows: int) -> list[str]:
-    """The calendar's cycles that the step resolves and that the training rows repeat."""
-    if step is None:
-        return []
-    seconds = step_seconds(step)
-    return [
-        name
-        for name, cycle in _CYCLES.items()
-        if 2 * seconds <= cycle.seconds <= seconds * training_rows / cycle.fewest_repeats
-    ]
-
-
-def cycle_count(cycles: Sequence[str]) -> int:
-    """The number of columns of `cycle_marks`."""
-    return sum(2 * _CYCLES[name].harmonics for name in cycles)
-
-
-def cycle_marks(times: pd.Index, cycles: Sequence[str]) -> np.ndarray:
-    """The hybrid's calendar inputs, sines and cosines of each cycle: float32 `[rows, marks]`."""
-
-    def waves() -> Iterator[np.ndarray]:
-        for cycle in (_CYCLES[name] for name in cycles):
-            angles = np.asarray(2 * np.pi * cycle.phase(pd.DatetimeIndex(times)), np.float32)
-            for harmonic in range(1, cycle.harmonics + 1):
-                yield from (np.sin(harmonic * angles), np.cos(harmonic * angles))
-
-    return np.column_stack([np.empty((len(times), 0), np.float32), *waves()])
-
-
-def time_marks(times: pd.Index, embed: str, freq: str) -> np.ndarray:
-    """A published network's `x_mark` columns for these times: float32 `[rows, marks]`."""
-    if not isinstance(times, pd.DatetimeIndex):
-        times = pd.DatetimeIndex(np.zeros(len(times), "datetime64[s]"))
-    if embed == "timeF":
-        columns = [_FEATURES[name](times) - 0.5 for name in _FEATURES_BY_FREQ[freq]]
-    else:
-        columns = [times.month, times.day, times.day_of_week, times.hour]
-        columns += [times.minute // 15] if freq == "t" else []
-    return np.column_stack([np.asarray(column, dtype=np.float32) for column in columns])

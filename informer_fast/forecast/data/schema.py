@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from informer_fast.forecast.data.datasets import DATASETS
+from informer_fast.forecast.data.marks import learnable_cycles
 from informer_fast.forecast.data.splits import Split
 from informer_fast.forecast.data.table import Table, fold, listed
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.time_marks import freq_of, learnable_cycles, step_seconds
+from informer_fast.forecast.time_marks import freq_of, step_seconds
 
 Time = str | float  # ISO 8601, or a number for rows without dates
 

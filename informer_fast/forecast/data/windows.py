@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from informer_fast.forecast.data.marks import cycle_marks, epoch_seconds, time_marks
 from informer_fast.forecast.data.scaling import Scaler
 from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.data.splits import rows_since_value, usable_origins
 from informer_fast.forecast.data.table import Table
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.time_marks import cycle_marks, time_marks
 
 # From origins `[B]` to a scaled forecast `[B,pred_len,targets]`.
 Forecaster = Callable[[Tensor], Tensor]
@@ -46,12 +47,11 @@ class Windows:
         self.values = torch.from_numpy(values).to(device)
         self.targets = self.values[:, -self.n_targets :]
         self.observed = torch.from_numpy(observed).to(device)
-        self.marks = torch.from_numpy(self._marks()).to(device)
+        self.marks = calendar_marks(self._seconds(), schema, settings).to(device)
         self._starts = torch.from_numpy(self.starts).to(device)
         self._units = torch.from_numpy(np.stack([scaler.mean, scaler.deviation])).to(device)
 
     def _scaled(self, series: int) -> np.ndarray:
-        """A missing cell takes the last value before it, or else the column's mean."""
         values = self.table.series[series].values
         scaled = self.scaler.scale(values, series)
         is_missing = np.isnan(values)
@@ -59,16 +59,14 @@ class Windows:
         if not (usable := usable & np.isfinite(self.scaler.deviation[series])).all():
             name = self.table.columns[usable.argmin()]
             raise UserError(f"column {name!r} has values too large or too small to scale")
-        return pd.DataFrame(scaled).ffill().fillna(0).to_numpy() if is_missing.any() else scaled
+        return filled_forward(torch.from_numpy(scaled)).numpy() if is_missing.any() else scaled
 
-    def _marks(self) -> np.ndarray:
-        times = self.all_times()
-        if self.settings.model != HYBRID:
-            return time_marks(times, self.settings.embed, self.schema.freq)
-        if self.table.clock and isinstance(self.table.clock.zone, str):
+    def _seconds(self) -> Tensor:
+        times, clock = self.all_times(), self.table.clock
+        if self.settings.model == HYBRID and clock and isinstance(clock.zone, str):
             # People keep to the local clock. Bare offsets give no rule for it in other files.
             times = pd.DatetimeIndex(self.table.as_written(times)).tz_localize(None)
-        return cycle_marks(times, self.schema.cycles)
+        return epoch_seconds(times)
 
     @cached_property
     def times(self) -> list[pd.Index]:
@@ -128,6 +126,23 @@ class Windows:
     def unscaled(self, scaled: Tensor, origins: Tensor) -> np.ndarray:
         """`[B,steps,targets,...]` in the file's units."""
         return self.scaler.unscale(scaled.cpu().numpy(), self.series_of(origins).cpu().numpy())
+
+
+def calendar_marks(seconds: Tensor, schema: Schema, settings: Settings) -> Tensor:
+    if settings.model == HYBRID:
+        return cycle_marks(seconds, schema.cycles)
+    return time_marks(seconds, settings.embed, schema.freq)
+
+
+def filled_forward(scaled: Tensor) -> Tensor:
+    """In `[..., rows, columns]`, a missing cell takes the last value before it, or else the mean.
+
+    ONNX has no running maximum, so each column's n-th value goes to slot n, and is read from there.
+    """
+    is_known = ~scaled.isnan()
+    counts, values = is_known.long().cumsum(-2), scaled.where(is_known, 0)
+    slots = F.pad(torch.zeros_like(scaled), (0, 0, 0, 1))
+    return slots.scatter(-2, counts.where(is_known, 0), values).gather(-2, counts)
 
 
 def thinned(origins: Tensor, most: int) -> Tensor:

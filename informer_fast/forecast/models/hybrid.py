@@ -8,12 +8,12 @@ In place of zeros, the decoder gets the linear forecast of every column, and lag
 import torch
 from torch import Tensor, nn
 
+from informer_fast.forecast.data.marks import cycle_count
 from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.data.windows import Windows, thinned
 from informer_fast.forecast.models.linear import extend, fit_ridge
 from informer_fast.forecast.models.network import Inputs, Network, PublishedNetwork
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.time_marks import cycle_count
 from informer_fast.model import ProbAttention
 
 _LEAST_VARIANCE = 1e-2  # of a window, in scaled units
@@ -75,10 +75,10 @@ class HybridNetwork(Network):
 
         steps = torch.arange(first, rows.shape[1], device=rows.device)[:, None]
         earlier = (steps - self.lags[:, None]).clamp(min=0)
-        lagged = [levels.gather(1, index.expand(len(rows), -1, -1)) for index in earlier]
+        lagged = [levels.gather(1, index.expand(rows.shape[0], -1, -1)) for index in earlier]
         x_enc = torch.cat(self._patched(views[:, :seq_len], marks), dim=2)
         x_dec = torch.cat([views[:, first:], *lagged, marks[:, first:]], dim=2)
-        is_future = (steps >= seq_len).to(rows.dtype).expand(len(rows), -1, -1)
+        is_future = (steps >= seq_len).to(rows.dtype).expand(rows.shape[0], -1, -1)
         return (x_enc, torch.zeros_like(x_enc[..., :1]), x_dec, is_future), deviation
 
     @torch.no_grad()

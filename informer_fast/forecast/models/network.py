@@ -48,16 +48,20 @@ class Network(nn.Module):
         """The base and the correction, in float32."""
         raise NotImplementedError
 
-    def combine(self, base: Tensor, correction: Tensor) -> Tensor:
-        """Sorting keeps quantiles from crossing, and never makes their loss worse."""
+    def shipped(self, history: Tensor, marks: Tensor) -> Tensor:
+        """The scaled forecast that is scored, predicted and exported, so ONNX must express it."""
+        base, correction = self(history, marks)
         forecast = base + self.trust * correction
+        # Sorting keeps quantiles from crossing, and never makes their loss worse.
+        if len(self.settings.quantiles) < 2:
+            return forecast
         return torch.cat([forecast[..., :1], forecast[..., 1:].sort(-1).values], dim=-1)
 
     @torch.no_grad()
     def forecast(self, windows: Windows, origins: Tensor) -> Tensor:
         if self.training:
             self.eval()
-        return self.combine(*self(*windows.inputs(origins)))
+        return self.shipped(*windows.inputs(origins))
 
     @torch.no_grad()
     def encoder_maps(self, windows: Windows, origin: Tensor) -> dict[tuple[int, int], Tensor]:
