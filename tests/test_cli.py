@@ -46,7 +46,7 @@ def test_a_run_folder_agrees_with_itself_and_the_file(capsys):
     values = small_frame()[["a", "b", "OT"]].to_numpy()
     mean, deviation = (np.array(run["scaler"][name]) for name in ("mean", "deviation"))
     np.testing.assert_allclose([mean, deviation], [values[:210].mean(0), values[:210].std(0)])
-    assert (run["format_version"], run["schema"]["columns"]) == (2, ["a", "b", "OT"])
+    assert (run["format_version"], run["schema"]["columns"]) == (3, ["a", "b", "OT"])
     assert list(metrics["test"]) == [
         "model",
         "last_value",
@@ -270,7 +270,9 @@ def test_doctor_s_status_is_the_command_s(monkeypatch):
     assert cli.main(["doctor"]) == 1
 
 
-@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "finetune", "inspect", "doctor"])
+@pytest.mark.parametrize(
+    "name", ["train", "predict", "evaluate", "finetune", "inspect", "export", "doctor"]
+)
 def test_help_is_printed(name, capsys):
     assert command(f"{name} --help") == 0
     assert capsys.readouterr().out.startswith(f"usage: informer-fast {name}")

@@ -89,6 +89,16 @@ def evaluate(args: Namespace) -> int:
     return 0
 
 
+def export(args: Namespace) -> int:
+    from informer_fast.forecast.runs.run import Run
+
+    descriptions = Run(args.run, "cpu").export(args.out, say=say)
+    say(f"Saved {args.out}. Its metadata has every name.")
+    for name, text in descriptions.items():
+        say(f"  {name}: {text}")
+    return 0
+
+
 def inspect(args: Namespace) -> int:
     options = ReadOptions(**_options(args))
     from informer_fast.forecast.reading import read_table

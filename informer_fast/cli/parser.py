@@ -58,6 +58,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_run_and_file(sub, _TRAINING)
     _add_destination(sub)
 
+    sub = command(commands.export, "RUN --out MODEL.onnx", "write a run's forecast as an ONNX file")
+    sub.add_argument("run", type=Path, metavar="RUN", help="a run folder")
+    sub.add_argument("--out", type=Path, metavar="ONNX", required=True, help="the file to write")
+
     sub = command(commands.inspect, "FILE [--json]", "show how a file is understood")
     sub.add_argument("file", type=Path, metavar="FILE", help=_FILE_HELP)
     sub.add_argument("--json", action="store_true", help="print it as JSON")

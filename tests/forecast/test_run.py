@@ -147,8 +147,8 @@ def test_a_damaged_run_is_refused(copied, name):
 
 
 def test_a_later_format_is_refused(copied):
-    (copied / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(UserError, match=r"has format 3.*upgrade"):
+    (copied / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(UserError, match=r"has format 4.*upgrade"):
         Run(copied)
 
 

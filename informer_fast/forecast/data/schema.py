@@ -30,6 +30,7 @@ class Schema:
     columns: list[str]  # as the network reads them: the targets come last
     targets: list[str]
     file_order: list[str]  # the targets in the order of the file
+    zone: str | None  # the name of the times' zone, if it is known
     freq: str  # the published letter for `step`
     cycles: list[str]  # of the calendar, for the hybrid
     series: list[str | None]
@@ -40,7 +41,7 @@ class Schema:
     def of(
         cls, table: Table, columns: list[str], targets: list[str], splits: list[Split]
     ) -> "Schema":
-        facts = table.describe()
+        facts, zone = table.describe(), table.clock and table.clock.zone
         return cls(
             time_column=table.time_columns[0] if len(table.time_columns) == 1 else None,
             id_column=table.id_column,
@@ -51,6 +52,7 @@ class Schema:
             columns=columns,
             targets=targets,
             file_order=[name for name in table.columns if name in targets],
+            zone=zone if isinstance(zone, str) else None,
             freq=freq_of(table.step),
             cycles=learnable_cycles(table.step, max(split.train for split in splits)),
             series=[series.name for series in table.series],

@@ -62,21 +62,28 @@ class Windows:
         return filled_forward(torch.from_numpy(scaled)).numpy() if is_missing.any() else scaled
 
     def _seconds(self) -> Tensor:
-        times, clock = self.all_times(), self.table.clock
+        times, clock = self.times, self.table.clock
         if self.settings.model == HYBRID and clock and isinstance(clock.zone, str):
             # People keep to the local clock. Bare offsets give no rule for it in other files.
             times = pd.DatetimeIndex(self.table.as_written(times)).tz_localize(None)
         return epoch_seconds(times)
 
     @cached_property
-    def times(self) -> list[pd.Index]:
-        """Of each series, with its future."""
+    def times(self) -> pd.Index:
+        """Of each row, as origins count them."""
         future, steps = self.table.future_times, self.settings.pred_len
-        return [series.times.append(future(series, steps)) for series in self.table.series]
+        first, *rest = (one.times.append(future(one, steps)) for one in self.table.series)
+        return first.append(rest)
 
-    def all_times(self) -> pd.Index:
-        """The time of each row, as origins count them."""
-        return self.times[0].append(self.times[1:])
+    def times_of(self, rows: Tensor) -> pd.Index:
+        """As the file would write them."""
+        return self.table.as_written(self.times[rows.cpu().numpy()])
+
+    def ids_of(self, rows: Tensor) -> dict[str, np.ndarray]:
+        """The cells of the columns that name each row's series."""
+        names = np.array([series.name or "" for series in self.table.series], object)
+        column = self.table.id_column
+        return {column: names[self.series_of(rows).cpu().numpy()]} if column else {}
 
     @cached_property
     def ages(self) -> list[np.ndarray]:

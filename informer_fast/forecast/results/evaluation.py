@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -133,11 +132,9 @@ class Evaluation:
 
     def _facts(self) -> dict[str, str]:
         windows, settings = self.windows, self.windows.settings
-
         # Series need not share their times, so the first and last windows may be any one's.
-        times, origins = windows.all_times(), self.origins.cpu().numpy()
-        ends = [times[origins].min(), times[origins + settings.pred_len - 1].max()]
-        first, last = windows.table.as_written(pd.Index(ends))
+        first = windows.times_of(self.origins).min()
+        last = windows.times_of(self.origins + settings.pred_len - 1).max()
         weights = sum(parameter.numel() for parameter in self.network.parameters())
         return {
             "Model": f"{settings.model}, {weights:,} parameters",

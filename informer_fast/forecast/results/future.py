@@ -1,18 +1,21 @@
 """The forecast of the steps after a table's last row, as a DataFrame and as a CSV file."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.data.splits import longest_gap, rows_since_value
 from informer_fast.forecast.data.table import joined
 from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.network import Network
+from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training.trainer import check_finite, reseed
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
@@ -67,30 +70,32 @@ def _obstacle(windows: Windows, number: int) -> str | None:
 
 def forecast_frame(windows: Windows, origins: Tensor, forecast: Tensor) -> pd.DataFrame:
     """The time, the series if there are several, then each target with any quantiles."""
-    table, schema, settings = windows.table, windows.schema, windows.settings
-    numbers = windows.series_of(origins).tolist()
-    first, *rest = (windows.times[number][-settings.pred_len :] for number in numbers)
-    taken = {*schema.targets, table.id_column}
+    schema = windows.schema
+    headers = forecast_headers(schema, windows.settings)
+    values = in_file_order(windows.unscaled(forecast, origins), schema).reshape(-1, len(headers))
+    rows = windows.rows(origins, 0, windows.settings.pred_len).flatten()
+    ids = windows.ids_of(rows)
+    time = unused(schema.time_column or ("date" if schema.step else "row"), {*headers, *ids})
+    labels = pd.DataFrame({time: windows.times_of(rows), **ids})
+    return pd.concat([labels, pd.DataFrame(values, columns=headers)], axis=1)
 
-    def unused(name: str) -> str:
-        """A name that we add gives way to the user's own."""
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        return name
 
-    time_name = unused(schema.time_column or ("date" if schema.step else "row"))
-    labels = [pd.Series(table.as_written(first.append(rest)), name=time_name)]
-    if table.id_column:
-        names = np.repeat([table.series[number].name or "" for number in numbers], len(first))
-        labels.append(pd.Series(names, name=table.id_column))
-
-    order = pd.Index(schema.targets).get_indexer(pd.Index(schema.file_order))
-    headers = []
+def forecast_headers(schema: Schema, settings: Settings) -> list[str]:
+    headers, taken = [], {*schema.targets, schema.id_column}
     for name in schema.file_order:
-        headers += [name, *(unused(f"{name}_q{level:g}") for level in settings.quantiles)]
-    values = windows.unscaled(forecast, origins)[:, :, order].reshape(-1, len(headers))
-    return pd.concat([*labels, pd.DataFrame(values, columns=headers)], axis=1)
+        headers += [name, *(unused(f"{name}_q{level:g}", taken) for level in settings.quantiles)]
+    return headers
+
+
+def in_file_order(forecast: Any, schema: Schema) -> Any:
+    """An array or tensor `[B,pred_len,targets,outputs]` as `[B,pred_len,headers]`."""
+    order = pd.Index(schema.targets).get_indexer(pd.Index(schema.file_order)).tolist()
+    return forecast[:, :, order].reshape(*forecast.shape[:2], -1)
+
+
+def unused(name: str, taken: Container[str | None]) -> str:
+    """A name that we add gives way to the user's own."""
+    return unused(f"{name}_", taken) if name in taken else name
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:

@@ -16,7 +16,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.settings import Settings, checked
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,8 @@ class Record:
     def from_json(cls, content: dict[str, Any], metrics: dict[str, Any]) -> "Record":
         if content["format_version"] == 1:
             content = _from_format_1(content, metrics)
+        if content["format_version"] == 2:
+            content = _from_format_2(content)
         if content["format_version"] != FORMAT_VERSION:
             raise UserError(
                 f"it has format {content['format_version']}, and this informer_fast reads "
@@ -110,3 +112,9 @@ def _from_format_1(content: dict[str, Any], metrics: dict[str, Any]) -> dict[str
         "schema": schema | additions,
         "request": {"options": {}, "digest": None},
     }
+
+
+def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+    schema = content["schema"]
+    zone = content["settings"].get("timezone") or schema["conventions"].get("daylight_saving")
+    return content | {"format_version": 3, "schema": schema | {"zone": zone}}

@@ -22,6 +22,7 @@ from informer_fast.forecast.models.linear import fit_ridge
 from informer_fast.forecast.reading import ReadOptions, read_table
 from informer_fast.forecast.results.evaluation import Evaluation
 from informer_fast.forecast.results.future import forecast_frame, forecast_future
+from informer_fast.forecast.runs.export import describe, onnx_bytes
 from informer_fast.forecast.runs.folder import check_output, write_atomically
 from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.settings import Settings
@@ -150,6 +151,15 @@ class Run:
                 page = result.report(name_of(data), self.record.compute, notes, self.metrics)
                 write_atomically(Path(report), page)
         return result.metrics() | {"unseen": is_unseen}
+
+    def export(self, out: str | os.PathLike[str], *, say: Say | None = None) -> dict[str, str]:
+        """Writes the forecast as an ONNX file, and returns what its inputs and output hold."""
+        check_output("--out", Path(out), None, self.folder)
+        if self.settings.use_amp:
+            (say or silent)("Note: the file computes in float32, and predict in bfloat16")
+        with isolated(self.device):
+            write_atomically(Path(out), onnx_bytes(self.network, self.record))
+        return describe(self.record)
 
     def read(self, data: Data, options: dict[str, Any]) -> Table:
         """`data` with the run's columns. How the run's own file was read settles any doubt."""

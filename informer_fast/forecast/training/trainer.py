@@ -243,8 +243,8 @@ def check_finite(value: float, what: str, windows: Windows, is_training: bool = 
     causes = [f"--learning_rate {settings.learning_rate:g} may be too high"] * is_training
     if (extreme := float(windows.values.abs().max())) > 1e4:
         origin, column = divmod(int(windows.values.abs().argmax()), windows.values.shape[1])
-        series, row = windows.locate(origin)
-        cell = f"{windows.schema.columns[column]!r} at {windows.times[series][row]}"
+        _, row = windows.locate(origin)
+        cell = f"{windows.schema.columns[column]!r} at {windows.times[origin]}"
         causes.insert(0, f"{cell}, in row {row + 1} of the data, is {extreme:.1e} deviations out")
     if settings.inverse and is_training:
         causes.append("--inverse squares errors in the file's units, which may overflow")
