@@ -1,6 +1,7 @@
 """What each command does. Each imports only what it needs: `inspect` does without torch."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from dataclasses import fields
@@ -59,23 +60,37 @@ def finetune(args: Namespace) -> int:
 
 
 def predict(args: Namespace) -> int:
-    options = _options(args)
+    return _write_table(args, "predict")
+
+
+def _write_table(args: Namespace, method: str, **arguments: Any) -> int:
+    """Saves or prints the DataFrame that this method of the run returns."""
+    options = _options(args) | arguments
     if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
         raise UserError(f"--out {args.out} would hold CSV text; end its name in .csv")
     from informer_fast.forecast.results.future import csv_bytes
-    from informer_fast.forecast.runs.folder import check_output, write_atomically
+    from informer_fast.forecast.runs.folder import write_file
 
-    if args.out:
-        check_output("--out", args.out, args.file, args.run)
-    frame = _open_run(args).predict(args.file, say=say if args.out else say_aside, **options)
-    if args.out:
-        write_atomically(args.out, csv_bytes(frame))
-        first, last = frame.iloc[[0, -1], 0]
-        say(f"Saved {len(frame)} rows, from {first} to {last}, in {args.out}")
-    else:
+    run, is_printed = _open_run(args), args.out is None or _is_standard_output(args.out)
+    if not is_printed:
+        run.check_output(args.out, args.file)
+    frame = getattr(run, method)(args.file, say=say_aside if is_printed else say, **options)
+    if is_printed:
         sys.stdout.buffer.write(csv_bytes(frame))
         sys.stdout.flush()
+    else:
+        write_file(args.out, csv_bytes(frame))
+        times = frame.iloc[:, 0]
+        say(f"Saved {len(frame)} rows, from {times.min()} to {times.max()}, in {args.out}")
     return 0
+
+
+def _is_standard_output(path: Path) -> bool:
+    """As /dev/stdout is. The command's other lines must then stay out of it."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 def evaluate(args: Namespace) -> int:
@@ -92,10 +107,11 @@ def evaluate(args: Namespace) -> int:
 def export(args: Namespace) -> int:
     from informer_fast.forecast.runs.run import Run
 
-    descriptions = Run(args.run, "cpu").export(args.out, say=say)
-    say(f"Saved {args.out}. Its metadata has every name.")
+    tell = say_aside if _is_standard_output(args.out) else say
+    descriptions = Run(args.run, "cpu").export(args.out, say=tell)
+    tell(f"Saved {args.out}, with all names in its metadata")
     for name, text in descriptions.items():
-        say(f"  {name}: {text}")
+        tell(f"  {name}: {text}")
     return 0
 
 

@@ -32,17 +32,6 @@ def notes(args: Namespace, device_type: str, processes: int) -> Iterator[str]:
     for flag, feature in (("distil", "distilling"), ("mix", "head mixing")):
         if flag in typed and (flag, model) != ("mix", HYBRID):
             yield f"--{flag} turns {feature} OFF, as published; leave it out to keep it on"
-    unused = ["e_layers" if model == "informerstack" else "s_layers"]
-    for flag in unused + ["embed", "padding", "mix"] * (model == HYBRID):
-        if flag in typed:
-            yield f"--{flag} has no effect on --model {model}"
-    for flag in ("factor", "sampling", "backend"):
-        if flag in typed and typed.get("attn") == "full":
-            yield f"--{flag} has no effect with --attn full"
-    if "target" in typed and typed.get("features", "MS" if model == HYBRID else "M") == "M":
-        yield "--features M forecasts every column; for the target alone, use MS or S"
-    if "cols" in typed and typed.get("features") == "S":
-        yield "--cols has no effect with --features S"
     if args.num_workers:
         yield "--num_workers has no effect: windows are cut by indexing, without a data loader"
     if args.use_multi_gpu and processes == 1:

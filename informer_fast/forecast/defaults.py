@@ -1,6 +1,6 @@
 """The settings that follow from the data, for whatever the user has left open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -92,3 +92,18 @@ def _schedule(settings: Settings, training_windows: int) -> dict[str, Any]:
     steps = int(np.clip(training_windows // settings.batch_size, 1, epoch_steps))
     epochs = int(np.clip(_FEWEST_STEPS // steps, _EPOCHS, _MOST_EPOCHS))
     return {"epoch_steps": epoch_steps, "train_epochs": epochs, "patience": epochs // 2}
+
+
+def idle_options(given: Mapping[str, Any]) -> Iterator[str]:
+    """A note for each option that was given but does not do what one might expect."""
+    model, features = given.get("model", HYBRID), choose_features(given)
+    unused = ["e_layers" if model == "informerstack" else "s_layers"]
+    idle = {
+        f"on --model {model}": unused + ["embed", "padding", "mix"] * (model == HYBRID),
+        "with --attn full": ["factor", "sampling", "backend"] * (given.get("attn") == "full"),
+        "with --features S": ["cols"] * (features == "S"),
+    }
+    for cause, names in idle.items():
+        yield from (f"--{name} has no effect {cause}" for name in names if name in given)
+    if "target" in given and features == "M":
+        yield "--features M forecasts every column; for the target alone, use MS or S"

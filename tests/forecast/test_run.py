@@ -146,6 +146,26 @@ def test_a_damaged_run_is_refused(copied, name):
         Run(copied)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "linear.safetensors"])
+def test_weights_that_were_partly_zeroed_or_lost_are_refused(copied, name):
+    (copied / name).write_bytes((copied / name).read_bytes()[:-200] + bytes(200))
+    for _ in range(2):
+        with pytest.raises(UserError, match=f"is damaged.*{name}"):
+            Run(copied)
+        (copied / name).unlink(missing_ok=True)
+
+
+def test_python_callers_get_the_notes_unless_they_ask_for_silence(run, capsys):
+    frame, lines = small_frame()[::-1], []
+    for method in (run.predict, run.evaluate):
+        method(frame, say=None)
+        assert capsys.readouterr() == ("", "")
+        method(frame)
+        assert capsys.readouterr().err.startswith("Note: Sorted the rows by time.\n")
+    tiny_run(embed="fixed", say=lines.append)
+    assert "Note: --embed has no effect on --model hybrid" in lines
+
+
 def test_a_later_format_is_refused(copied):
     (copied / "run.json").write_text(json.dumps({"format_version": 4}))
     with pytest.raises(UserError, match=r"has format 4.*upgrade"):
@@ -210,7 +230,7 @@ def test_a_report_replaces_neither_the_data_nor_the_run(copied):
     small_frame().to_csv("data.csv", index=False)
     before = snapshot()
     for path in ("data.csv", "copy/true.npy", "copy/model.safetensors", "absent/page.html"):
-        with pytest.raises(UserError, match="--report"):
+        with pytest.raises(UserError, match=path):
             Run(copied).evaluate("data.csv", path)
     assert snapshot() == before
 

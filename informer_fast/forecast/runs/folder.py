@@ -3,13 +3,14 @@
 Until then everything is in `RUN.unfinished`, from which a killed run resumes.
 """
 
+import hashlib
 import json
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ _RUN_ENTRY = re.compile(
     r"|(pred|true|metrics|real_prediction)\.npy|forecast\.csv|report\.html"
     r"|repeat_\d+(\.unfinished)?|\.partial-\w+"
 )
+_RECORD_KEYS = {"format_version", "settings", "schema", "split", "scaler"}
 _KEPT_SUFFIXES = (".json", ".safetensors", ".pth", ".npy", ".npz")
 _UNFINISHED_ENTRY = re.compile(r"request\.json|state\.safetensors|lock|new|old|\.partial-\w+")
 
@@ -53,15 +55,15 @@ def repeat_folder(folder: Path, repeat: int) -> Path:
     return folder / f"repeat_{repeat}" if repeat else folder
 
 
-def check_destination(folder: Path, overwrite: bool) -> None:
-    """Finds out before training, not after it, whether the run can be saved."""
+def check_destination(folder: Path, overwrite: bool, data: object = None) -> None:
+    """Finds out before training on `data`, not after it, whether the run can be saved."""
     resolved = folder.resolve()
     if resolved == Path.cwd() or os.path.ismount(resolved):
         raise UserError(f"--out {folder} cannot be replaced as a whole; name a new folder in it")
     if resolved.exists() and not resolved.is_dir():
         raise UserError(f"--out {folder} is a file, not a folder")
     if resolved.exists() and any(resolved.iterdir()):
-        if not (resolved / "run.json").is_file():
+        if not _stored_record(resolved):
             raise UserError(f"--out {folder} is not empty and is not a run; name a new folder")
         if not overwrite and any(resolved.glob("repeat_*.unfinished")):
             raise UserError(
@@ -70,6 +72,8 @@ def check_destination(folder: Path, overwrite: bool) -> None:
             )
         if not overwrite:
             raise UserError(f"{folder} already holds a run; name a new folder or pass --overwrite")
+        if isinstance(data, str | os.PathLike) and resolved in Path(data).resolve().parents:
+            raise UserError(f"--overwrite would delete {data}, which holds the data")
         if foreign := next(_foreign_entries(resolved), None):
             raise UserError(f"--overwrite would delete {foreign}, which is no part of the run")
     nearest = next(parent for parent in resolved.parents if parent.exists())
@@ -86,28 +90,49 @@ def _foreign_entries(folder: Path) -> Iterator[Path]:
             yield from _foreign_entries(path)
 
 
-def check_output(flag: str, path: Path, source: object, run: Path) -> None:
+def check_output(path: Path, source: object, run: Path) -> None:
     """A forecast or a report replaces neither the data nor what the run cannot make again."""
-    if path.is_dir() or not path.resolve().parent.is_dir():
-        raise UserError(f"{flag} {path} must name a file in a folder that exists")
+    if path.is_dir() or not Path(os.path.realpath(path)).parent.is_dir():
+        raise UserError(f"{path} must name a file in a folder that exists")
     kept = [file for file in run.rglob("*") if file.suffix in _KEPT_SUFFIXES]
     kept += [Path(source)] if isinstance(source, str | os.PathLike) else []
     if path.exists() and any(file.exists() and file.samefile(path) for file in kept):
-        raise UserError(f"{flag} {path} would replace a file of the run, or the data")
+        raise UserError(f"writing {path} would replace a file of the run, or the data")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}")
+def write_file(path: Path, content: bytes) -> None:
+    """Writes where a shell's `>` would, and a plain file whole or not at all."""
+    target = Path(os.path.realpath(path))
+    if os.path.lexists(target) or path.exists():
+        is_writable = os.access(target, os.W_OK) and os.access(target.parent, os.W_OK)
+        if not (is_writable and target.is_file() and target.stat().st_nlink == 1):
+            path.write_bytes(content)
+            return
+    partial = target.with_name(f".partial-{uuid.uuid4().hex}")
     try:
-        partial.write_bytes(content)
+        with partial.open("xb") as file:
+            _copy_permissions(target, partial)
+            file.write(content)
         _flush(partial)
-        partial.replace(path)
+        partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    if old.exists():
+        with suppress(OSError, AttributeError):  # not every user may, and Windows has no owners
+            os.chown(new, old.stat().st_uid, old.stat().st_gid)
+        shutil.copymode(old, new)
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    files = sorted(folder.glob("*.safetensors"))
+    return {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+
+
 def remove_partial_files(folder: Path) -> None:
-    """What a kill left of `write_atomically`."""
+    """What a kill left of `write_file`."""
     for path in folder.glob(".partial-*"):
         path.unlink(missing_ok=True)
 
@@ -118,7 +143,15 @@ def _flush(path: Path) -> None:
 
 
 def finished_request(folder: Path) -> dict[str, Any] | None:
-    return (_read_json(folder / "run.json") or {}).get("request")
+    return _stored_record(folder).get("request")
+
+
+def _stored_record(folder: Path) -> dict[str, Any]:
+    """Empty unless the run.json is ours, since other tools write files of that name too."""
+    content = None
+    with suppress(UserError):
+        content = _read_json(folder / "run.json")
+    return content if isinstance(content, dict) and content.keys() >= _RECORD_KEYS else {}
 
 
 def _read_json(path: Path) -> Any:
@@ -163,13 +196,13 @@ class Unfinished:
 
     def begin(self, request: dict[str, Any]) -> None:
         self.forget()
-        write_atomically(self.path / "request.json", json_bytes(request))
+        write_file(self.path / "request.json", json_bytes(request))
 
     def forget(self) -> None:
         self._state.unlink(missing_ok=True)
 
     def save_state(self, state: dict[str, Tensor]) -> None:
-        write_atomically(self._state, safetensors.torch.save(state))
+        write_file(self._state, safetensors.torch.save(state))
 
     def load_state(self) -> dict[str, Tensor] | None:
         try:
@@ -184,10 +217,12 @@ class Unfinished:
         """An empty folder, which becomes the run once it has been filled."""
         shutil.rmtree(self._new, ignore_errors=True)
         self._new.mkdir()
+        destination = self.folder.resolve()
+        _copy_permissions(destination, self._new)
         yield self._new
         for path in self._new.iterdir():
             _flush(path)
-        destination = self.folder.resolve()
+            _copy_permissions(destination / path.name, path)
         try:
             check_destination(self.folder, overwrite)  # it may have changed during training
             shutil.rmtree(self._old, ignore_errors=True)

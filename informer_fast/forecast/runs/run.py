@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from informer_fast.forecast.reading import ReadOptions, read_table
 from informer_fast.forecast.results.evaluation import Evaluation
 from informer_fast.forecast.results.future import forecast_frame, forecast_future
 from informer_fast.forecast.runs.export import describe, onnx_bytes
-from informer_fast.forecast.runs.folder import check_output, write_atomically
+from informer_fast.forecast.runs.folder import check_output, checksums, write_file
 from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training.devices import choose_device, isolated
@@ -49,6 +50,13 @@ def silent(_: str) -> None:
     pass
 
 
+def print_notes(text: str) -> None:
+    """Of all that the command prints, what a caller in Python must not miss."""
+    for line in text.splitlines():
+        if line.startswith("Note: "):
+            print(line, file=sys.stderr)
+
+
 class Run:
     """Opening one reads JSON and safetensors only, so it runs no code from the folder.
 
@@ -71,6 +79,10 @@ class Run:
             self.metrics = json.loads((self.folder / "metrics.json").read_bytes())
             content = json.loads((self.folder / "run.json").read_bytes())
             self.record = Record.from_json(content, self.metrics)
+            found = checksums(self.folder)
+            for name, checksum in content.get("checksums", {}).items():  # from format 3 on
+                if found.get(name) != checksum:
+                    raise ValueError(f"{name} is missing, or has changed since it was saved")
             # The kernel that trained it may not exist here.
             self.settings = replace(self.record.settings, backend="auto")
             with isolated(self.device):
@@ -87,11 +99,11 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    def predict(self, data: Data, *, say: Say | None = None, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data, *, say: Say | None = print_notes, **options: Any) -> pd.DataFrame:
         """The `pred_len` steps after the last row of each series, in the data's own units.
 
         Args:
-            say: is given each line that the command would print.
+            say: is given each line that the command would print; None for silence.
             options: those for reading, and `max_gap`.
         """
         say = say or silent
@@ -105,7 +117,7 @@ class Run:
         data: Data,
         report: str | os.PathLike[str] | None = None,
         *,
-        say: Say | None = None,
+        say: Say | None = print_notes,
         **options: Any,
     ) -> dict[str, Any]:
         """Scores, as in metrics.json, on every window outside the period that the run learned from.
@@ -115,7 +127,7 @@ class Run:
             say, options: as for `predict`.
         """
         if report is not None:
-            check_output("--report", Path(report), data, self.folder)
+            self.check_output(Path(report), data)
         say = say or silent
         table, settings = self._read(data, options, say)
         fitted_rows = [split_rows(len(series.times)).train for series in table.series]
@@ -149,17 +161,34 @@ class Run:
             if report is not None:
                 notes += table.notes
                 page = result.report(name_of(data), self.record.compute, notes, self.metrics)
-                write_atomically(Path(report), page)
+                write_file(Path(report), page)
         return result.metrics() | {"unseen": is_unseen}
 
-    def export(self, out: str | os.PathLike[str], *, say: Say | None = None) -> dict[str, str]:
+    def export(
+        self, out: str | os.PathLike[str], *, say: Say | None = print_notes
+    ) -> dict[str, str]:
         """Writes the forecast as an ONNX file, and returns what its inputs and output hold."""
-        check_output("--out", Path(out), None, self.folder)
+        self.check_output(Path(out))
         if self.settings.use_amp:
             (say or silent)("Note: the file computes in float32, and predict in bfloat16")
         with isolated(self.device):
-            write_atomically(Path(out), onnx_bytes(self.network, self.record))
+            write_file(Path(out), onnx_bytes(self.network, self.record))
         return describe(self.record)
+
+    def check_output(self, path: Path, data: Data | None = None) -> None:
+        """The training file is known by its rows, so it may have been moved, edited or extended."""
+        check_output(path, data, self.folder)
+        if not path.is_file():  # reading a pipe would empty it
+            return
+        try:
+            table = self.read(path, asdict(self.record.reading))
+        except (UserError, OSError):
+            return
+        schema, learned = self.record.schema, sum(s.validation for s in self.record.splits)
+        each = zip(schema.known_series(table), table.series, strict=True)
+        found = sum(len(schema.learned_rows(n, s.times)) for n, s in each if n is not None)
+        if 2 * found >= learned:
+            raise UserError(f"writing {path} would replace the data that the run was trained on")
 
     def read(self, data: Data, options: dict[str, Any]) -> Table:
         """`data` with the run's columns. How the run's own file was read settles any doubt."""

@@ -84,7 +84,7 @@ def _opening_options(job: Job, options: dict[str, Any]) -> dict[str, Any]:
         finished = None if job.overwrite else run_folder.finished_request(job.out)
         stored = Unfinished(job.out).request() or finished
     if stored is None:
-        run_folder.check_destination(job.out, job.overwrite)
+        run_folder.check_destination(job.out, job.overwrite, job.data)
     return (stored["options"] if stored else {}) | settings | reading
 
 
@@ -125,7 +125,7 @@ def _check_start(job: Job, request: dict[str, Any], unfinished: Unfinished) -> N
         names = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
         cause = f"another --{names[0]}" if names else "other data"
         raise UserError(f"{folder} cannot be resumed: it was started with {cause}")
-    run_folder.check_destination(folder, job.overwrite)
+    run_folder.check_destination(folder, job.overwrite, job.data)
 
 
 def _begin(job: Job, request: dict[str, Any], unfinished: Unfinished) -> bool:
@@ -221,9 +221,10 @@ def _write_scores(
 
 
 def _write_model(plan: Plan, network: Network, ridge: Tensor, folder: Path) -> None:
-    (folder / "run.json").write_bytes(json_bytes(plan.record.to_json()))
     for name, tensors in (("model", network.weights()), ("linear", {"ridge": ridge.cpu()})):
         (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(tensors))
+    content = plan.record.to_json() | {"checksums": run_folder.checksums(folder)}
+    (folder / "run.json").write_bytes(json_bytes(content))
     if plan.record.settings.is_published_network:
         published = network.informer.published_state_dict()
         with (folder / "checkpoint.pth").open("wb") as file:
@@ -250,7 +251,7 @@ def _summarise_repeats(folder: Path, count: int, say: Say) -> None:
         for key, each in columns.items()
     }
     run_folder.remove_partial_files(folder)
-    run_folder.write_atomically(folder / "repeats.json", json_bytes(summary))
+    run_folder.write_file(folder / "repeats.json", json_bytes(summary))
     for key, label in (("mse_scaled", "MSE"), ("mae_scaled", "MAE")):
         mean, spread = summary[key]["mean"], summary[key]["deviation"]
         say(f"Scaled test {label} over {count} seeds: mean {mean:.4g}, deviation {spread:.2g}")

@@ -20,7 +20,12 @@ from informer_fast.forecast.data.splits import (
     window_counts,
 )
 from informer_fast.forecast.data.table import Table, listed
-from informer_fast.forecast.defaults import choose_features, choose_settings, fine_tuning_settings
+from informer_fast.forecast.defaults import (
+    choose_features,
+    choose_settings,
+    fine_tuning_settings,
+    idle_options,
+)
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.runs.record import Record, sort_options
@@ -64,7 +69,7 @@ def make_plan(
     )
     if parent:
         scaler = _inherit_scaler(table, scaler, parent, notes)
-    for note in notes:
+    for note in [*(() if parent else idle_options(given | reading)), *notes]:
         say(f"Note: {note}")
     targets = "all columns" if settings.features == "M" else listed(schema.targets)
     say(f"Forecasting {targets}, {settings.pred_len} steps from {settings.seq_len} rows of history")
