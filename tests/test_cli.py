@@ -15,7 +15,15 @@ import torch
 from informer_fast import Informer, cli
 from informer_fast.forecast.data.marks import epoch_seconds, time_marks
 from informer_fast.forecast.results import arrays
-from tests.forecast.small import ROOT, TINY_FLAGS, command, read_json, small_frame, snapshot
+from tests.forecast.small import (
+    ROOT,
+    TINY_FLAGS,
+    command,
+    plan_for,
+    read_json,
+    small_frame,
+    snapshot,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +121,31 @@ def test_a_published_command_line_runs_as_typed(capsys):
     assert output.endswith(
         scores + f"Saved the run in {folder}; its report is {folder}/report.html\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "freq"),
+    [
+        ({}, "h"),
+        ({"freq": "t"}, "t"),
+        ({"freq": "d"}, "d"),
+        ({"freq": "15min"}, "t"),
+        ({"data": "custom"}, "t"),
+    ],
+)
+def test_a_published_model_and_data_set_get_the_published_marks(options, freq):
+    options = {"model": "informer", "data": "WTH", "target": "OT"} | options
+    assert plan_for(small_frame(step="15min"), **options).record.schema.freq == freq
+
+
+def test_a_run_keeps_its_marks_in_scoring_and_fine_tuning(capsys):
+    small_frame(step="15min").to_csv("small.csv", index=False)
+    flags = "--data WTH --target OT --freq h --loss mae"
+    assert train(flags) == train(f"{flags} --is_training 0") == 0
+    assert capsys.readouterr().out.count("the published code") == 4
+    assert command("finetune run small.csv --out tuned") == 0
+    marks = torch.load("tuned/checkpoint.pth")["enc_embedding.temporal_embedding.embed.weight"]
+    assert marks.shape == (8, 4)
 
 
 @pytest.mark.parametrize(

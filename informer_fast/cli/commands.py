@@ -46,7 +46,8 @@ def train(args: Namespace) -> int:
         run_job(job, options)
         return 0
     args.run = find_run(job, options)
-    reading = {name: options[name] for name in options.keys() & _names(ReadOptions) - {"cols"}}
+    names = options.keys() & _names(ReadOptions) - {"cols", "freq"}
+    reading = {name: options[name] for name in names}
     _print_scores(_open_run(args).evaluate(args.file, say=say, **reading))
     return 0
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from informer_fast.forecast.data.datasets import DATASETS
+from informer_fast.forecast.data.datasets import DATASETS, PUBLISHED
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID
 
@@ -32,6 +32,13 @@ def notes(args: Namespace, device_type: str, processes: int) -> Iterator[str]:
     for flag, feature in (("distil", "distilling"), ("mix", "head mixing")):
         if flag in typed and (flag, model) != ("mix", HYBRID):
             yield f"--{flag} turns {feature} OFF, as published; leave it out to keep it on"
+    if model != HYBRID and typed.get("loss", "mse") != "mse":
+        yield f"--loss {args.loss} is used here; the published code ignores it and trains on MSE"
+    if model != HYBRID and "use_amp" in typed:
+        yield "--use_amp is bfloat16 here; as published it is float16, and idle on a CPU"
+    dataset = PUBLISHED.get(typed.get("data", "custom"))
+    if model != HYBRID and dataset and typed.get("target", dataset.target) != dataset.target:
+        yield f"--target is used here; the published code takes {dataset.target} for this --data"
     if args.num_workers:
         yield "--num_workers has no effect: windows are cut by indexing, without a data loader"
     if args.use_multi_gpu and processes == 1:

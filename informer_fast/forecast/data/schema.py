@@ -31,7 +31,7 @@ class Schema:
     targets: list[str]
     file_order: list[str]  # the targets in the order of the file
     zone: str | None  # the name of the times' zone, if it is known
-    freq: str  # the published letter for `step`
+    freq: str  # the published letter that chooses a published network's marks
     cycles: list[str]  # of the calendar, for the hybrid
     series: list[str | None]
     learned_from: list[list[Time]]  # for each series, its first training and last validation time

@@ -159,7 +159,13 @@ def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
     save = unfinished.save_state if team.rank == 0 else None
     trainer = Trainer(network, windows, train, validation, team, say, save)
     if state := team.lead(unfinished.load_state):
-        trainer.restore(state)
+        try:
+            trainer.restore(state)
+        except RuntimeError:
+            raise UserError(
+                f"{unfinished.path} was started by a release with another network; finish it with "
+                "that release, or pass --overwrite without --resume"
+            ) from None
     elif isinstance(network, HybridNetwork):
         _start_hybrid(network, trainer, validation, ridge, is_new=plan.parent is None)
     progress = trainer.fit(counts_start=isinstance(network, HybridNetwork) or bool(plan.parent))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from informer_fast.forecast.data.datasets import DATASETS, PUBLISHED
+from informer_fast.forecast.data.marks import FEATURES_BY_FREQ
 from informer_fast.forecast.data.scaling import Scaler
 from informer_fast.forecast.data.schema import Schema, choose_columns
 from informer_fast.forecast.data.splits import (
@@ -30,7 +31,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.runs.run import Data, Run, Say, read
-from informer_fast.forecast.settings import NetworkSettings, Settings
+from informer_fast.forecast.settings import HYBRID, NetworkSettings, Settings
 from informer_fast.forecast.training.devices import check_memory, describe_compute
 
 
@@ -46,6 +47,8 @@ def make_plan(
 ) -> Plan:
     given, reading = sort_options(options)
     _refuse_misplaced(given, reading, parent)
+    request = {"options": json.loads(json.dumps(given | reading))}
+    freq = None if parent else _take_published_freq(given, reading)
     table = parent.read(data, reading) if parent else read(data, _with_target(reading, given))
     say(table.summary())
     splits = [split_rows(len(s.times), given.get("data", "custom")) for s in table.series]
@@ -53,6 +56,7 @@ def make_plan(
     schema = (
         _inherit(table, splits, parent, notes) if parent else _find(table, splits, given, notes)
     )
+    schema = replace(schema, freq=freq or schema.freq)
     table = schema.conform(table)
 
     ages = [rows_since_value(s.values[:, -len(schema.targets) :]) for s in table.series]
@@ -75,7 +79,7 @@ def make_plan(
     say(f"Forecasting {targets}, {settings.pred_len} steps from {settings.seq_len} rows of history")
     say("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
 
-    request = {"options": json.loads(json.dumps(given | reading)), "digest": _digest(table, parent)}
+    request["digest"] = _digest(table, parent)
     compute = describe_compute(settings, device)
     record = Record(settings, ReadOptions(**reading), schema, splits, scaler, compute, request)
     return Plan(replace(table, notes=table.notes + notes), record, parent)
@@ -92,6 +96,14 @@ def _refuse_misplaced(given: dict[str, Any], reading: dict[str, Any], parent: Ru
     ]
     if fixed := changed + ["cols"] * ("cols" in reading):
         raise UserError(f"--{fixed[0]} was fixed when the run was trained; train anew to change it")
+
+
+def _take_published_freq(given: dict[str, Any], reading: dict[str, Any]) -> str | None:
+    """As published, a letter chooses the marks whatever the step. The reader checks any other."""
+    is_published = given.get("model", HYBRID) != HYBRID and given.get("data") in PUBLISHED
+    if is_published and reading.get("freq", "h") in FEATURES_BY_FREQ:
+        return reading.pop("freq", "h")
+    return None
 
 
 def _with_target(reading: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -129,7 +141,8 @@ def _inherit(table: Table, splits: list[Split], parent: Run, notes: list[str]) -
             f"{parent.folder} learned from the period of these test rows. If this is the same "
             "data, the scores are better than new data would give."
         )
-    return replace(new, cycles=old.cycles, file_order=old.file_order, learned_from=periods)
+    kept = {name: getattr(old, name) for name in ("freq", "cycles", "file_order")}
+    return replace(new, learned_from=periods, **kept)
 
 
 def _inherit_scaler(table: Table, own: Scaler, parent: Run, notes: list[str]) -> Scaler:
