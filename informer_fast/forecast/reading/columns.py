@@ -3,8 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from informer_fast.forecast.data.table import find_name, joined, listed
+from informer_fast.forecast.data.table import find_name, fold, joined, listed
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading.categories import encode, find_labels
 from informer_fast.forecast.reading.cells import Cells, is_text, sample
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.numbers import NumberReader, accept, is_numeric
@@ -20,9 +21,14 @@ def read_columns(cells: Cells, roles: dict[str, str], context: Context) -> dict[
     if twice := [name for name in wanted if wanted.count(name) > 1]:
         raise UserError(f"--cols names {twice[0]!r} twice")
     reader = NumberReader(cells, context)
-    columns, left_out = {}, {}
+    columns, left_out, categories = {}, {}, {}
+    hinted = {fold(name): labels for name, labels in context.hints.get("categories", {}).items()}
     for name in wanted or free:
-        found = _read(name, reader, cells, context)
+        found = "it is text" if fold(name) in hinted else _read(name, reader, cells, context)
+        is_words = isinstance(found, str) and found == "it is text" and name not in cells.unnamed
+        if is_words and (labels := hinted.get(fold(name)) or find_labels(cells[name])):
+            categories[name] = labels
+            continue
         if isinstance(found, str) and wanted:
             raise UserError(f"column {name!r} cannot be used: {found}")
         if isinstance(found, str):
@@ -47,7 +53,8 @@ def read_columns(cells: Cells, roles: dict[str, str], context: Context) -> dict[
     if "," in reader.decimals:
         context.notes.append("Numbers have a decimal comma.")
     _note_oddities(columns, context)
-    return columns
+    context.conventions["categories"] = categories
+    return columns | {n: encode(n, cells[n], labels, context) for n, labels in categories.items()}
 
 
 def _read(name: str, reader: NumberReader, cells: Cells, context: Context) -> np.ndarray | str:

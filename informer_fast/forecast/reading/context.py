@@ -1,6 +1,6 @@
 """What the stages of one reading share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ class Context:
 
     options: ReadOptions
     hints: Mapping[str, Any]
+    targets: Sequence[str] = ()
+    required: Sequence[str] = ()
     notes: list[str] = field(default_factory=list)
     unused: dict[str, str] = field(default_factory=dict)
     conventions: dict[str, Any] = field(default_factory=dict)

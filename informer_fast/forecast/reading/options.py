@@ -28,3 +28,7 @@ class ReadOptions:
         "what to keep of rows that share a time and differ",
         choices=("mean", "sum", "first", "last"),
     )
+    gaps: str | None = _option(
+        "what steps without a row mean (default: closed if they recur, or else missing)",
+        choices=("missing", "zero"),
+    )

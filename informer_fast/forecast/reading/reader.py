@@ -1,6 +1,7 @@
 """The reader's stages, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from informer_fast.forecast.data.table import Series, Table, listed
+from informer_fast.forecast.data.table import Closure, Series, Table, listed, wall_times
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells
 from informer_fast.forecast.reading.clocks import on_one_clock
+from informer_fast.forecast.reading.closures import describe_closure, find_closure
 from informer_fast.forecast.reading.columns import read_columns
 from informer_fast.forecast.reading.context import Context
 from informer_fast.forecast.reading.grid import place_counts, place_times
@@ -21,7 +23,7 @@ from informer_fast.forecast.reading.rows import observations
 from informer_fast.forecast.reading.series_ids import read_ids
 from informer_fast.forecast.reading.sideways import upright
 from informer_fast.forecast.reading.sources import open_source
-from informer_fast.forecast.reading.spacing import series_order
+from informer_fast.forecast.reading.spacing import DAY, series_order
 from informer_fast.forecast.reading.steps import find_step, fixed_length
 from informer_fast.forecast.reading.time_columns import find_times
 from informer_fast.forecast.reading.time_reader import Times
@@ -31,9 +33,12 @@ def read_table(
     source: Path | str | pd.DataFrame,
     options: ReadOptions = ReadOptions(),  # noqa: B008 (it is frozen)
     hints: Mapping[str, Any] | None = None,
+    *,
+    targets: Sequence[str] = (),
+    required: Sequence[str] = (),
 ) -> Table:
     """`hints` are an earlier table's `conventions`; they settle what this source leaves open."""
-    context = Context(options, hints or {})
+    context = Context(options, hints or {}, targets, required)
     if isinstance(source, pd.DataFrame):
         return _understand(open_source(source, context), context)
     if not Path(source).is_file():
@@ -75,22 +80,41 @@ def _understand(cells: Cells, context: Context) -> Table:
         grid = place_times(axis, codes, step, len(columns), context)
     values = fill_grid(grid, order, list(columns.values()), cells, context)
 
-    series = [
-        Series(name if ids.columns else None, pd.Index(grid.times[start:end]), values[start:end])
-        for name, (start, end) in zip(ids.names, pairwise(grid.bounds), strict=True)
-    ]
+    categories = context.conventions["categories"]
+    numeric = [name for name in columns if name not in categories]
+    closure, own = None, [None] * len(ids.names)
+    keep = np.ones(len(values), bool)
+    if step and (length := DAY if step == "B" else fixed_length(step)):
+        wall, seen = wall_times(grid.times, clock), np.isin(np.arange(len(values)), grid.slots)
+        if context.hints.get("step") == step:
+            closure = context.hints.get("closure") and Closure(**context.hints["closure"])
+        elif not context.choice("gaps"):
+            closure = find_closure(wall.view(np.int64), seen, length)
+        if closure:
+            context.conventions["closure"] = asdict(closure)
+            context.notes.append(f"Left out the closed times: {describe_closure(closure)}.")
+            keep = ~closure.covers(wall)
+    series = []
+    for i, (start, end) in enumerate(pairwise(grid.bounds)):
+        rows = slice(None) if keep[start:end].all() else keep[start:end]
+        numbers, labels = np.hsplit(values[start:end][rows], [len(numeric)])
+        name, parts = (ids.names[i], ids.parts[i]) if ids.parts else (None, ())
+        index = pd.Index(grid.times[start:end][rows])
+        series.append(Series(name, index, numbers, labels, parts, own[i]))
     if step is not None:
         step = context.conventions["step"] = _true_of_all(step, series)
     return Table(
         series,
-        list(columns),
+        numeric,
         step,
         times.columns,
-        ids.column,
+        ids.columns,
         list(dict.fromkeys(context.notes)),
         context.unused,
         context.conventions,
         clock,
+        categories,
+        closure,
     )
 
 

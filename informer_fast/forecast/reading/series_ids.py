@@ -27,6 +27,7 @@ class Ids:
     columns: list[str]
     codes: np.ndarray  # each row's index into `names`
     names: list[str]
+    parts: list[tuple[str, ...]] | None = None
 
     @property
     def column(self) -> str | None:
@@ -76,7 +77,9 @@ def _combine(parts: list[Ids]) -> Ids:
         size = len(other.names)
         codes, pairs = pd.factorize(first.codes.astype(np.int64) * size + other.codes)
         names = [first.names[pair // size] + _JOIN + other.names[pair % size] for pair in pairs]
-        first = Ids(first.columns + other.columns, codes, names)
+        own = first.parts or [(name,) for name in first.names]
+        cells = [(*own[pair // size], other.names[pair % size]) for pair in pairs]
+        first = Ids(first.columns + other.columns, codes, names, cells)
     return first
 
 
@@ -185,4 +188,5 @@ def _sorted(ids: Ids) -> Ids:
     """By name, so that the order of the rows does not matter."""
     keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), name) for name in ids.names]
     order = sorted(range(len(keys)), key=keys.__getitem__)
-    return Ids(ids.columns, np.argsort(order)[ids.codes], [ids.names[i] for i in order])
+    parts = [ids.parts[i] if ids.parts else (ids.names[i],) for i in order]
+    return Ids(ids.columns, np.argsort(order)[ids.codes], [ids.names[i] for i in order], parts)

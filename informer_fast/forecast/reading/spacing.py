@@ -5,6 +5,8 @@ import numpy as np
 SECOND = 1_000_000  # times are in microseconds
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+WEEK = 7 * DAY
+MONDAY = 4 * DAY  # the first of 1970
 
 
 def series_order(times: np.ndarray, codes: np.ndarray) -> np.ndarray:

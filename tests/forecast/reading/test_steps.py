@@ -84,7 +84,7 @@ def test_a_holiday_moves_a_row_within_its_week():
 def test_days_of_the_week_that_are_kept_stay_where_they_are():
     days = grid("D", 61)
     kept = days.day_of_week.isin([0, 2, 4])
-    assert_holds(read_table(frame_of(days)[kept]), days, with_gaps(days, ~kept))
+    assert_holds(read_table(frame_of(days)[kept]), days[kept], np.flatnonzero(kept) / 2)
 
 
 def test_a_rate_that_changes_keeps_the_finer_step():
