@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from informer_fast.forecast.data.schema import Schema
-from informer_fast.forecast.data.splits import Split, window_counts
+from informer_fast.forecast.data.splits import SPLIT_FLAGS, Split, window_counts
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.time_marks import season_length
 
@@ -64,7 +64,7 @@ def fine_tuning_settings(
 ) -> Settings:
     """The old run's, at a lower rate, and without those that belong to one file or one run."""
     fresh = {name: getattr(Settings, name) for name in ("data", "itr", "freeze")}
-    unchecked = dict.fromkeys(("enc_in", "dec_in", "c_out"))
+    unchecked = dict.fromkeys(("enc_in", "dec_in", "c_out", *SPLIT_FLAGS))
     rate = old.learning_rate * _FINE_TUNING_RATE
     settings = replace(old, **{**fresh, **unchecked, "learning_rate": rate, **given})
     if old.model != HYBRID:

@@ -5,6 +5,7 @@ The command's help is built from this file, so it imports neither torch nor pand
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from datetime import date
 from difflib import get_close_matches
 from numbers import Integral, Real
 from types import NoneType, UnionType
@@ -80,6 +81,12 @@ class Settings(NetworkSettings):
 
     data: str = _setting(
         "custom", "a published data set, for its file, target and split", choices=tuple(DATASETS)
+    )
+    validation_from: str | None = _setting(
+        None, "the first validation time, or the share of rows before it (default: 0.7)"
+    )
+    test_from: str | None = _setting(
+        None, "the first test time, or the share of rows before it (default: 0.8)"
     )
     season: int | None = _setting(None, "rows in a season (default: a day, week or year)", low=1)
     max_gap: int | None = _setting(None, "the most missing rows in a row within a window", low=0)
@@ -160,7 +167,7 @@ def checked(options: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 _RULES = ("choices", "low", "high")
 # A number may stand for text, as a DataFrame's column 0 or the marker -999 does.
-_ACCEPTED: dict[type, Any] = {int: Integral, float: Real, str: (str, Real)}
+_ACCEPTED: dict[type, Any] = {int: Integral, float: Real, str: (str, Real, date)}
 
 
 def _check(

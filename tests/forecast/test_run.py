@@ -223,7 +223,7 @@ def test_the_report_s_period_covers_every_series(monkeypatch):
     monkeypatch.setattr(evaluation, "render_report", lambda data: pages.append(data) or "")
     tiny_run(panel(a=small_frame(start="2024-01-02"), b=small_frame()))
     period = [pages[0].facts[f"Scored {end}"] for end in ("from", "to")]
-    assert period == ["2024-01-11 00:00:00", "2024-01-14 11:00:00"]
+    assert period == ["2024-01-11 12:00:00", "2024-01-14 11:00:00"]
 
 
 def test_a_report_replaces_neither_the_data_nor_the_run(copied):

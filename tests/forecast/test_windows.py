@@ -99,13 +99,55 @@ def test_gaps_that_leave_no_window_are_named_with_the_flag():
 
 
 def test_no_window_crosses_two_series_and_each_has_its_own_scale():
-    low, high = numbered(100), numbered(200).assign(level=lambda frame: frame.level + 1000)
+    low, high = numbered(200), numbered(200).assign(level=lambda frame: frame.level + 1000)
     windows, *parts = windows_for(panel(low=low, high=high))
-    assert [len(part) for part in parts] == [41 + 111, 5 + 15, 15 + 35]
+    assert [len(part) for part in parts] == [2 * 111, 2 * 15, 2 * 35]
     origins = torch.cat(parts)
     rows = torch.cat([windows.history(origins), windows.truth(origins)[0]], dim=1)
     np.testing.assert_allclose(np.diff(windows.unscaled(rows, origins), axis=1), 1, atol=1e-3)
-    assert sorted(windows.scaler.mean[:, 0]) == [35, 1070]
+    assert sorted(windows.scaler.mean[:, 0]) == [70, 1070]
+
+
+def test_one_date_parts_training_from_test_for_all_series():
+    frame = numbered(400)
+    late = frame[360:].assign(level=lambda frame: frame.level * 1000)
+    data = panel(early=frame[:150], whole=frame, middle=frame[200:], late=late)
+    windows, *parts = windows_for(data)
+    times = [windows.times_of(windows.rows(part, 0, 6).flatten()) for part in parts]
+    assert times[0].max() < times[1].min() <= times[1].max() < times[2].min()
+    assert windows.schema.learned_from == [["2024-01-01T00:00:00", times[1].max().isoformat()]] * 4
+    assert windows.scaler.mean.max() == late["level"][:24].mean()
+
+
+@pytest.mark.parametrize(
+    ("flags", "ends"),
+    [
+        ({"validation_from": 0.5, "test_from": "0.9"}, (200, 360)),
+        ({"validation_from": "2024-01-05", "test_from": "2024-01-11T11:00Z"}, (96, 252)),
+        ({"test_from": pd.Timestamp("2024-01-11")}, (210, 240)),
+        ({"validation_from": 0.25}, (100, 200)),
+        ({"test_from": 240, "time_col": "none"}, (210, 240)),
+    ],
+)
+def test_flags_move_the_split(flags, ends):
+    frame = small_frame(400)
+    frame["date"] = frame["date"].dt.tz_localize("Europe/Paris")
+    assert plan_for(frame, pred_len=6, **flags).record.splits == [(*ends, 400)]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ({"test_from": "2030-01-01"}, "a time between 2024-01-01 00:00:00 and"),
+        ({"test_from": "01/10/2024"}, "written like them"),
+        ({"validation_from": 0.9, "test_from": 0.5}, "must come before"),
+        ({"test_from": 0.99}, "test rows are too few.*--test_from"),
+        ({"test_from": 0.5, "data": "ETTh1"}, "has its own split"),
+    ],
+)
+def test_a_split_that_cannot_be_is_refused(flags, cause):
+    with pytest.raises(UserError, match=cause):
+        plan_for(small_frame(), pred_len=6, **flags)
 
 
 def test_missing_cells_are_filled_from_the_past_and_marked():

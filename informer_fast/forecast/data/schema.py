@@ -34,7 +34,7 @@ class Schema:
     freq: str  # the published letter that chooses a published network's marks
     cycles: list[str]  # of the calendar, for the hybrid
     series: list[str | None]
-    learned_from: list[list[Time]]  # for each series, its first training and last validation time
+    learned_from: list[list[Time]]  # for each series, the first training and last validation time
     conventions: dict[str, Any]  # the reader's hints for later files
 
     @classmethod
@@ -42,6 +42,11 @@ class Schema:
         cls, table: Table, columns: list[str], targets: list[str], splits: list[Split]
     ) -> "Schema":
         facts, zone = table.describe(), table.clock and table.clock.zone
+        each = zip(table.series, splits, strict=True)
+        learned = [series.times[: split.validation] for series, split in each]
+        if table.time_columns:  # the weights know these times from whichever series had them
+            learned = [learned[0].append(learned[1:])]
+        periods = [[_plain(times.min()), _plain(times.max())] for times in learned]
         return cls(
             time_column=table.time_columns[0] if len(table.time_columns) == 1 else None,
             id_column=table.id_column,
@@ -56,10 +61,7 @@ class Schema:
             freq=freq_of(table.step),
             cycles=learnable_cycles(table.step, max(split.train for split in splits)),
             series=[series.name for series in table.series],
-            learned_from=[
-                [_plain(series.times[0]), _plain(series.times[max(split.validation - 1, 0)])]
-                for series, split in zip(table.series, splits, strict=True)
-            ],
+            learned_from=periods * (len(splits) // len(periods)),
             conventions=table.conventions,
         )
 

@@ -1,19 +1,22 @@
 """Which rows train, validate and test, and which windows they hold.
 
-A window's *origin* is the first row that it forecasts. Each series is split by its own rows.
+A window's *origin* is the first row that it forecasts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from informer_fast.forecast.data.datasets import DATASETS
+from informer_fast.forecast.data.table import Series, Table
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import Settings
 
 PARTS = ("training", "validation", "test")
+SPLIT_FLAGS = ("validation_from", "test_from")
 
 
 class Split(NamedTuple):
@@ -39,6 +42,58 @@ def split_rows(rows: int, data: str = "custom") -> Split:
             "use --data custom for other files"
         )
     return Split(*ends)
+
+
+def split_table(table: Table, given: Mapping[str, Any]) -> list[Split]:
+    """All series are cut at the same times, or one's training rows would reveal another's test."""
+    data, flags = given.get("data", "custom"), [given.get(flag) for flag in SPLIT_FLAGS]
+    if DATASETS[data].ends:
+        if any(flags):
+            raise UserError(f"--data {data} has its own split; use --data custom to move it")
+        return [split_rows(len(series.times), data) for series in table.series]
+    groups = [table.series] if table.time_columns else [[series] for series in table.series]
+    return [split for group in groups for split in _split_together(table, group, *flags)]
+
+
+def _split_together(
+    table: Table, group: list[Series], validation_from: str | None, test_from: str | None
+) -> list[Split]:
+    times = group[0].times.append([series.times for series in group[1:]]).sort_values()
+    train, validation, rows = split_rows(len(times))
+    # A cut that is left open divides the other's rows as the default does.
+    if validation_from:
+        train = _rows_before(table.as_written(times), validation_from, "--validation_from")
+        validation = train + (rows - train) // 3
+    if test_from:
+        validation = _rows_before(table.as_written(times), test_from, "--test_from")
+        train = train if validation_from else validation * 7 // 8
+    if train > validation:
+        raise UserError("--validation_from must come before --test_from")
+
+    def end(series: Series, cut: int) -> int:
+        return int(series.times.searchsorted(times[cut])) if cut < rows else len(series.times)
+
+    return [Split(*(end(series, cut) for cut in (train, validation, rows))) for series in group]
+
+
+def _rows_before(times: pd.Index, cut: str, flag: str) -> int:
+    """`cut` is a share of the rows, or a time. One without a UTC offset is on the file's clock."""
+    number = pd.to_numeric(cut, errors="coerce")
+    if 0 < number < 1:
+        rows = int(len(times) * number)
+    elif isinstance(times, pd.DatetimeIndex):
+        time = pd.to_datetime(cut, format="ISO8601", errors="coerce")
+        if not (times.tz and time.tzinfo):
+            times, time = times.tz_localize(None), time.tz_localize(None)
+        rows = int((times < time).sum())
+    else:
+        rows = int((times < number).sum())
+    if not 0 < rows < len(times):
+        raise UserError(
+            f"{flag} must be a share between 0 and 1, or a time between {times[0]} and "
+            f"{times[-1]} and written like them, not {cut!r}"
+        )
+    return rows
 
 
 def rows_since_value(targets: np.ndarray) -> np.ndarray:
@@ -81,11 +136,16 @@ def explain_no_windows(part: str, splits: Sequence[Split], settings: Settings) -
     seq_len, pred_len = settings.seq_len, settings.pred_len
     lengths = f"--seq_len {seq_len} and --pred_len {pred_len}"
     split = max(splits, key=lambda split: split.test)
-    if split.holds(seq_len, pred_len):
+    if any(split.holds(seq_len, pred_len) for split in splits):
         return (
             f"the {part} rows hold no window: {lengths} need {seq_len + pred_len} rows in which "
             f"no more than {longest_gap(settings)} in a row are missing. Lower those lengths, or "
             "raise --max_gap to fill longer gaps from the past"
+        )
+    if (split := split_rows(split.test, settings.data)).holds(seq_len, pred_len):
+        return (
+            f"the {part} rows are too few for {lengths}; lower those, or move the split with "
+            "--validation_from and --test_from"
         )
     most_ahead = min(pred_len, split.train // 2, *(len(rows) for rows in split.parts()[1:]))
     most_history = min(seq_len, split.train - most_ahead)

@@ -17,7 +17,7 @@ from informer_fast.forecast.data.splits import (
     Split,
     explain_no_windows,
     rows_since_value,
-    split_rows,
+    split_table,
     window_counts,
 )
 from informer_fast.forecast.data.table import Table, listed
@@ -51,7 +51,7 @@ def make_plan(
     freq = None if parent else _take_published_freq(given, reading)
     table = parent.read(data, reading) if parent else read(data, _with_target(reading, given))
     say(table.summary())
-    splits = [split_rows(len(s.times), given.get("data", "custom")) for s in table.series]
+    splits = split_table(table, given)
     notes: list[str] = []
     schema = (
         _inherit(table, splits, parent, notes) if parent else _find(table, splits, given, notes)
@@ -68,9 +68,9 @@ def make_plan(
     n_windows = _count_windows(table, splits, ages, settings, notes)
     check_memory(settings, schema, n_windows[0], device)
 
-    scaler = Scaler.fit(
-        [s.values[: cut.train] for s, cut in zip(table.series, splits, strict=True)]
-    )
+    # A series that starts late is scaled by its first history, which no window forecasts.
+    each = zip(table.series, splits, strict=True)
+    scaler = Scaler.fit([s.values[: max(cut.train, settings.seq_len)] for s, cut in each])
     if parent:
         scaler = _inherit_scaler(table, scaler, parent, notes)
     for note in [*(() if parent else idle_options(given | reading)), *notes]:
@@ -179,7 +179,7 @@ def _count_windows(
             )
         raise UserError(explain_no_windows(part, splits, settings))
     if unscored := [s.name for s, n in zip(table.series, counts[:, 2], strict=True) if not n]:
-        notes.append(f"These series are too short to hold a test window: {listed(unscored)}.")
+        notes.append(f"These series have too few test rows to be scored: {listed(unscored)}.")
     return counts.sum(0).tolist()
 
 
