@@ -304,7 +304,7 @@ def test_doctor_s_status_is_the_command_s(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["train", "predict", "evaluate", "finetune", "inspect", "export", "doctor"]
+    "name", ["train", "predict", "evaluate", "finetune", "inspect", "export", "backtest", "doctor"]
 )
 def test_help_is_printed(name, capsys):
     assert command(f"{name} --help") == 0

@@ -46,7 +46,7 @@ def train(args: Namespace) -> int:
         run_job(job, options)
         return 0
     args.run = find_run(job, options)
-    names = options.keys() & _names(ReadOptions) - {"cols", "freq"}
+    names = options.keys() & (_names(ReadOptions) - {"cols", "freq"} | {"max_windows"})
     reading = {name: options[name] for name in names}
     _print_scores(_open_run(args).evaluate(args.file, say=say, **reading))
     return 0
@@ -62,6 +62,10 @@ def finetune(args: Namespace) -> int:
 
 def predict(args: Namespace) -> int:
     return _write_table(args, "predict")
+
+
+def backtest(args: Namespace) -> int:
+    return _write_table(args, "backtest", stride=args.stride)
 
 
 def _write_table(args: Namespace, method: str, **arguments: Any) -> int:

@@ -12,6 +12,7 @@ from informer_fast.forecast.settings import HYBRID_CHOOSES, NetworkSettings, Set
 
 _NETWORK = fields(NetworkSettings)
 _TRAINING = fields(Settings)[len(_NETWORK) :]
+_SCORING = [f for f in _TRAINING if f.name in ("max_gap", "max_windows")]
 _FILE_HELP = "a CSV, TSV, Parquet or Excel file"
 
 
@@ -49,9 +50,15 @@ def build_parser() -> argparse.ArgumentParser:
     _add_device(sub)
 
     sub = command(commands.evaluate, "RUN FILE [--json]", "score a run on rows it has not learned")
-    _add_run_and_file(sub, [f for f in _TRAINING if f.name == "max_gap"])
+    _add_run_and_file(sub, _SCORING)
     sub.add_argument("--json", action="store_true", help="print the scores as JSON")
     sub.add_argument("--report", type=Path, metavar="HTML", help="also write a report")
+    _add_device(sub)
+
+    sub = command(commands.backtest, "RUN FILE [--out CSV]", "list past forecasts beside the truth")
+    _add_run_and_file(sub, _SCORING)
+    sub.add_argument("--out", type=Path, metavar="CSV", help="the table (default: printed)")
+    sub.add_argument("--stride", type=int, default=1, metavar="N", help="forecast every N rows")
     _add_device(sub)
 
     sub = command(commands.finetune, "RUN FILE [--out RUN2] [options]", "train a run further")

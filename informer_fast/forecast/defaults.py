@@ -33,7 +33,8 @@ def choose_settings(
     given: Mapping[str, Any], schema: Schema, splits: Sequence[Split], ages: Sequence[np.ndarray]
 ) -> Settings:
     """`ages` has `rows_since_value` for each series. No value of a test row has any say."""
-    chosen = {"features": choose_features(given), "season": season_length(schema.step), **given}
+    season = season_length(schema.step, schema.rows_by_weekday)
+    chosen = {"features": choose_features(given), "season": season, **given}
     if chosen.get("model", HYBRID) != HYBRID:
         return Settings(**{"label_len": min(48, chosen.get("seq_len", 48)), **chosen})
 

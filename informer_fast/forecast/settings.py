@@ -90,6 +90,9 @@ class Settings(NetworkSettings):
     )
     season: int | None = _setting(None, "rows in a season (default: a day, week or year)", low=1)
     max_gap: int | None = _setting(None, "the most missing rows in a row within a window", low=0)
+    max_windows: int | None = _setting(
+        None, "the most windows to score, or 0 for all (default: all, unless they are many)", low=0
+    )
     seed: int = _setting(0, "decides weights, batches, samples and dropout", low=0, high=2**62)
     itr: int = _setting(1, "repeat the run with this many consecutive seeds", low=1)
     train_epochs: int = _setting(6, "the most epochs", low=1)

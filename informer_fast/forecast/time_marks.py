@@ -32,8 +32,11 @@ def freq_of(step: str | None) -> str:
     return next((freq for freq, unit in _UNITS.items() if gap >= unit), "s")
 
 
-def season_length(step: str | None) -> int:
+def season_length(step: str | None, rows_by_weekday: list[int] | None = None) -> int:
     """Rows in a day, a week or a year, whichever is the shortest that is longer than a step."""
+    if rows_by_weekday:
+        day, *others = set(rows_by_weekday) - {0}
+        return sum(rows_by_weekday) if others or day == 1 else day
     if step is None:
         return 1
     if step_seconds(step) >= _WEEK:

@@ -95,6 +95,25 @@ def test_series_are_matched_by_name_and_new_ones_scale_themselves():
     assert "series 'brief' has 5 rows" in lines[-1]
 
 
+def test_id_columns_stay_apart_and_a_series_that_ended_is_named():
+    frame, lines = panel(old=small_frame()[:200], new=small_frame()).assign(item="x"), []
+    run = tiny_run(frame, target="b", id_col="site+item")
+    forecast = run.predict(frame, say=lines.append)
+    assert list(forecast) == ["date", "site", "item", "b"]
+    assert set(zip(forecast["site"], forecast["item"], strict=True)) == {("old", "x"), ("new", "x")}
+    assert lines[-1].endswith("lie in the past: 'old+x' on 2024-01-09 07:00:00")
+
+
+def test_closed_hours_get_no_forecast_and_no_place_in_the_season():
+    frame = small_frame(24 * 54)  # from a Monday to a Friday
+    frame = frame[frame["date"].dt.hour.between(9, 17) & (frame["date"].dt.day_of_week < 5)]
+    run = tiny_run(frame)
+    assert run.predict(frame)["date"].tolist() == list(
+        pd.date_range("2024-02-26 09:00", periods=6, freq="h")
+    )
+    assert run.settings.season == 9
+
+
 def test_forecast_times_keep_the_zone_and_cross_a_clock_change():
     times = pd.date_range(end="2024-03-31 00:00", periods=300, freq="h", tz="Europe/Paris")
     frame = small_frame().assign(date=times)
@@ -208,7 +227,7 @@ def test_a_forecast_from_empty_last_rows_says_so(run):
 def test_evaluation_says_how_many_windows_it_left_out(run):
     lines = []
     run.evaluate(small_frame(400), say=lines.append)
-    assert "Scored 155 of the file's 371 windows" in lines[-1]
+    assert "155 of the file's 371 windows count" in lines[-1]
 
 
 def test_a_forecast_that_overflows_blames_the_cell_alone(run):

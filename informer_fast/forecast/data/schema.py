@@ -30,6 +30,7 @@ class Schema:
     columns: list[str]  # as the network reads them: the targets come last
     targets: list[str]
     file_order: list[str]  # the targets in the order of the file
+    rows_by_weekday: list[int] | None  # if some hours or days are closed
     zone: str | None  # the name of the times' zone, if it is known
     freq: str  # the published letter that chooses a published network's marks
     cycles: list[str]  # of the calendar, for the hybrid
@@ -57,6 +58,7 @@ class Schema:
             columns=columns,
             targets=targets,
             file_order=[name for name in table.columns if name in targets],
+            rows_by_weekday=table.rows_by_weekday(),
             zone=zone if isinstance(zone, str) else None,
             freq=freq_of(table.step),
             cycles=learnable_cycles(table.step, max(split.train for split in splits)),

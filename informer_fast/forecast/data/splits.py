@@ -82,7 +82,7 @@ def _rows_before(times: pd.Index, cut: str, flag: str) -> int:
     if 0 < number < 1:
         rows = int(len(times) * number)
     elif isinstance(times, pd.DatetimeIndex):
-        time = pd.to_datetime(cut, format="ISO8601", errors="coerce")
+        time: Any = pd.to_datetime(cut, format="ISO8601", errors="coerce")
         if not (times.tz and time.tzinfo):
             times, time = times.tz_localize(None), time.tz_localize(None)
         rows = int((times < time).sum())

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from informer_fast.forecast.data.datasets import PUBLISHED
 from informer_fast.forecast.data.marks import cycle_marks, epoch_seconds, time_marks
 from informer_fast.forecast.data.scaling import Scaler
 from informer_fast.forecast.data.schema import Schema
@@ -16,6 +17,8 @@ from informer_fast.forecast.data.splits import rows_since_value, usable_origins
 from informer_fast.forecast.data.table import Table
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID, Settings
+
+_MOST_SCORED_VALUES, _SCORED_WINDOWS = 2**28, (1000, 20_000)
 
 # From origins `[B]` to a scaled forecast `[B,pred_len,targets]`.
 Forecaster = Callable[[Tensor], Tensor]
@@ -65,7 +68,7 @@ class Windows:
         times, clock = self.times, self.table.clock
         if self.settings.model == HYBRID and clock and isinstance(clock.zone, str):
             # People keep to the local clock. Bare offsets give no rule for it in other files.
-            times = pd.DatetimeIndex(self.table.as_written(times)).tz_localize(None)
+            times = clock.local(times).tz_localize(None)
         return epoch_seconds(times)
 
     @cached_property
@@ -81,9 +84,10 @@ class Windows:
 
     def ids_of(self, rows: Tensor) -> dict[str, np.ndarray]:
         """The cells of the columns that name each row's series."""
-        names = np.array([series.name or "" for series in self.table.series], object)
-        column = self.table.id_column
-        return {column: names[self.series_of(rows).cpu().numpy()]} if column else {}
+        cells = np.array([series.ids for series in self.table.series], object)
+        return dict(
+            zip(self.table.id_columns, cells[self.series_of(rows).cpu().numpy()].T, strict=True)
+        )
 
     @cached_property
     def ages(self) -> list[np.ndarray]:
@@ -95,6 +99,22 @@ class Windows:
         each = zip(self.starts, self.ages, rows, strict=False)
         found = [start + usable_origins(ages, part, self.settings) for start, ages, part in each]
         return torch.from_numpy(np.concatenate(found)).to(self.device)
+
+    def sampled(self, origins: Tensor, most: int | None = None) -> Tensor:
+        """At most `max_windows`, or else `most`: one from each equal stretch of the origins.
+
+        Its place there is random, since every n-th window could fall on one time of day.
+        """
+        settings, count = self.settings, len(origins)
+        if most is None:
+            values = self.n_targets * (settings.seq_len + settings.pred_len)
+            bound = int(np.clip(_MOST_SCORED_VALUES // values, *_SCORED_WINDOWS))
+            most = count if settings.data in PUBLISHED else bound
+        most = max(most, 1) if settings.max_windows is None else settings.max_windows
+        if not 0 < most < count:
+            return origins
+        edges = np.arange(most + 1) * count // most
+        return origins[np.random.RandomState(0).randint(edges[:-1], edges[1:]).tolist()]
 
     def batches(self, origins: Tensor) -> Sequence[Tensor]:
         """For evaluation. The hybrid is so small that larger batches save it much overhead."""

@@ -91,6 +91,9 @@ class ReportData:
     columns: Sequence[str]
     scores: Mapping[str, Mapping[str, float]]
     test_windows: int
+    sampled_from: int | None = None
+    series_scores: Mapping[str, Mapping[str, Mapping[str, float]]] = field(default_factory=dict)
+    future: Sequence[ForecastWindow] = ()
     verdict: str | None = None
     windows: Sequence[ForecastWindow] = ()
     horizon_errors: Mapping[str, np.ndarray] = field(default_factory=dict)

@@ -31,7 +31,8 @@ _MOST_MAP_VALUES = 2**26
 class Evaluation:
     network: Network
     windows: Windows
-    origins: Tensor
+    origins: Tensor  # those that were scored
+    sampled_from: int
     tally: Tally
 
     @classmethod
@@ -47,6 +48,7 @@ class Evaluation:
         """`on_batch` is given each batch's origins and point forecast."""
         reseed(windows.settings.seed)
         tally, others = Tally(windows), baselines(windows, windows.settings.season or 1, ridge)
+        count, origins = len(origins), windows.sampled(origins)
         hide = None if shows_progress else True
         for batch in tqdm(windows.batches(origins), "Scoring", leave=False, disable=hide, delay=2):
             forecast = network.forecast(windows, batch)
@@ -57,7 +59,7 @@ class Evaluation:
         for name, scores in tally.scores().items():
             what = f"the test error of {name}"
             check_finite(sum(scores.values()), what, windows, is_training=False)
-        return cls(network, windows, origins, tally)
+        return cls(network, windows, origins, count, tally)
 
     def metrics(self) -> dict[str, Any]:
         scores, settings = self.tally.scores(), self.windows.settings
@@ -67,12 +69,24 @@ class Evaluation:
             "verdict": verdict(scores, is_linear_path=not self.network.trust[:, 0].any()),
             "season": settings.season,
         }
+        if self.sampled_from > len(self.origins):
+            metrics["sampled_from"] = self.sampled_from
+        if len(self.windows.table.series) > 1:
+            metrics["series"] = self.tally.scores_by_series()
         return metrics | ({"quantiles": self.tally.quantile_scores()} if settings.quantiles else {})
 
     def report(
-        self, title: str, compute: str, notes: Sequence[str], history: Mapping[str, Any]
+        self,
+        title: str,
+        compute: str,
+        notes: Sequence[str],
+        history: Mapping[str, Any],
+        future: tuple[Tensor, Tensor] | None = None,
     ) -> bytes:
-        """The page. `history` has the "epochs" and "best_epoch" of metrics.json."""
+        """The page. `history` has the "epochs" and "best_epoch" of metrics.json.
+
+        `future` is the result of `forecast_future`.
+        """
         metrics, schema, epochs = self.metrics(), self.windows.schema, history["epochs"]
         learning = LearningCurve(
             [np.nan if epoch["train_loss"] is None else epoch["train_loss"] for epoch in epochs],
@@ -80,13 +94,18 @@ class Evaluation:
             epochs[0]["number"],
             history["best_epoch"],
         )
+        spread = np.unique(np.linspace(0, len(self.origins) - 1, _SHOWN_WINDOWS).round())
+        shown = self.origins[spread.astype(int).tolist()]
         data = ReportData(
             title=title,
             columns=schema.targets,
             scores=metrics["test"],
             test_windows=metrics["test_windows"],
             verdict=metrics["verdict"],
-            windows=list(self._shown_windows()),
+            sampled_from=metrics.get("sampled_from"),
+            series_scores=metrics.get("series", {}),
+            future=list(self._in_units(*future)) if future else (),
+            windows=list(self._in_units(shown, self.network.forecast(self.windows, shown))),
             horizon_errors=self.tally.scaled_mse_by_step(),
             column_errors=self.tally.mae_by_column(),
             quantiles=self.windows.settings.quantiles,
@@ -99,21 +118,22 @@ class Evaluation:
         )
         return render_report(data).encode()
 
-    def _shown_windows(self) -> Iterator[ForecastWindow]:
+    def _in_units(self, origins: Tensor, scaled: Tensor) -> Iterator[ForecastWindow]:
         windows, settings = self.windows, self.windows.settings
-        spread = np.unique(np.linspace(0, len(self.origins) - 1, _SHOWN_WINDOWS).round())
-        origins = self.origins[spread.astype(int).tolist()]
-        forecasts = windows.unscaled(self.network.forecast(windows, origins), origins)
-        for origin, forecast in zip(origins.tolist(), forecasts, strict=True):
+        spans = windows.rows(origins, -settings.seq_len, settings.pred_len)
+        forecasts = windows.unscaled(scaled, origins)
+        for origin, rows, forecast in zip(origins.tolist(), spans, forecasts, strict=True):
             number, row = windows.locate(origin)
             series = windows.table.series[number]
-            rows = slice(row - settings.seq_len, row + settings.pred_len)
-            values = series.values[rows, -windows.n_targets :]
+            values = series.values[:, -windows.n_targets :]
+            forecast[~windows.table.is_open(series, windows.times[origin:][: len(forecast)])] = (
+                np.nan
+            )
             yield ForecastWindow(
-                history=values[: settings.seq_len],
-                truth=values[settings.seq_len :],
+                history=values[row - settings.seq_len : row],
+                truth=values[row : row + settings.pred_len],
                 forecast=forecast[..., 0],
-                times=windows.table.as_written(series.times[rows]),
+                times=windows.times_of(rows),
                 series=series.name,
                 quantiles=forecast[..., 1:] if settings.quantiles else None,
             )

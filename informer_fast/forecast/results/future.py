@@ -37,11 +37,27 @@ def forecast_future(
             "Note: the forecast starts after the last row, and fills empty last rows from the "
             f"past: {joined(stale, most=5)}"
         )
+    if windows.table.step and (ended := _ended_early(windows, numbers)):
+        say(
+            "Note: these series ended so long before the others that their forecasts lie in the "
+            f"past: {joined(ended)}"
+        )
     origins = torch.from_numpy(windows.ends[numbers]).to(windows.device)
+    return origins, finite_forecast(network, windows, origins)
+
+
+def finite_forecast(network: Network, windows: Windows, origins: Tensor) -> Tensor:
     reseed(windows.settings.seed)
     forecast = torch.cat([network.forecast(windows, batch) for batch in windows.batches(origins)])
     check_finite(float(forecast.abs().max()), "the forecast", windows, is_training=False)
-    return origins, forecast
+    return forecast
+
+
+def _ended_early(windows: Windows, numbers: list[int]) -> list[str]:
+    table, ends = windows.table, windows.ends
+    lasts, horizons = windows.times[ends - 1], windows.times[ends + windows.settings.pred_len - 1]
+    early = np.intersect1d(numbers, np.flatnonzero(horizons <= lasts.max()))
+    return [f"{table.series[i].name!r} on {table.as_written(lasts[[i]])[0]}" for i in early]
 
 
 def _stale_columns(windows: Windows, number: int) -> Iterator[str]:
@@ -69,7 +85,7 @@ def _obstacle(windows: Windows, number: int) -> str | None:
 
 
 def forecast_frame(windows: Windows, origins: Tensor, forecast: Tensor) -> pd.DataFrame:
-    """The time, the series if there are several, then each target with any quantiles."""
+    """The time, any id columns, then each target with any quantiles. Closed times are left out."""
     schema = windows.schema
     headers = forecast_headers(schema, windows.settings)
     values = in_file_order(windows.unscaled(forecast, origins), schema).reshape(-1, len(headers))
@@ -77,11 +93,16 @@ def forecast_frame(windows: Windows, origins: Tensor, forecast: Tensor) -> pd.Da
     ids = windows.ids_of(rows)
     time = unused(schema.time_column or ("date" if schema.step else "row"), {*headers, *ids})
     labels = pd.DataFrame({time: windows.times_of(rows), **ids})
-    return pd.concat([labels, pd.DataFrame(values, columns=headers)], axis=1)
+    frame = pd.concat([labels, pd.DataFrame(values, columns=headers)], axis=1)
+    each = zip(
+        windows.series_of(origins).tolist(), rows.view(len(origins), -1).tolist(), strict=True
+    )
+    is_open = [windows.table.is_open(windows.table.series[i], windows.times[r]) for i, r in each]
+    return frame[np.concatenate(is_open)].reset_index(drop=True)
 
 
 def forecast_headers(schema: Schema, settings: Settings) -> list[str]:
-    headers, taken = [], {*schema.targets, schema.id_column}
+    headers, taken = [], {*schema.targets, *(schema.id_column or "").split("+")}
     for name in schema.file_order:
         headers += [name, *(unused(f"{name}_q{level:g}", taken) for level in settings.quantiles)]
     return headers
@@ -93,7 +114,7 @@ def in_file_order(forecast: Any, schema: Schema) -> Any:
     return forecast[:, :, order].reshape(*forecast.shape[:2], -1)
 
 
-def unused(name: str, taken: Container[str | None]) -> str:
+def unused(name: str, taken: Container[str]) -> str:
     """A name that we add gives way to the user's own."""
     return unused(f"{name}_", taken) if name in taken else name
 
@@ -102,9 +123,11 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     """UTF-8 with commas and ISO times, whose names a spreadsheet keeps as text."""
 
     def cells(column: pd.Series) -> pd.Series:
-        if column.dtype.kind == "M":
-            return column.map(pd.Timestamp.isoformat)
-        return column if column.dtype.kind in "fi" else column.map(_as_text)
+        if column.dtype.kind in "fi":
+            return column
+        codes, unique = pd.factorize(column)  # a backtest repeats each many times
+        write: Any = pd.Timestamp.isoformat if column.dtype.kind == "M" else _as_text
+        return pd.Series(unique.map(write)[codes], column.index)
 
     text = pd.concat([cells(column) for _, column in frame.items()], axis=1)
     header = [_as_text(name) for name in frame.columns]

@@ -1,4 +1,4 @@
-"""Errors over every window of a part, one batch at a time, and how they are shown."""
+"""Errors over windows, one batch at a time, and how they are shown."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,12 +20,14 @@ class Tally:
         self._levels = windows.values.new_tensor(windows.settings.quantiles)
         self._sums: dict[str, Any] = {}  # float64 [statistics, pred_len, targets]
         self._count: Any = 0
+        self._series_sums: dict[str, Tensor] = {}  # [series, 3]: of errors, scaled errors and 1s
         self._quantile_sums: Any = 0
 
     def add(self, origins: Tensor, forecasts: Mapping[str, Tensor], quantiles: Tensor) -> None:
         """`forecasts` are `[B,pred_len,targets]`; the model's `quantiles` have one more axis."""
         truth, observed = self._windows.truth(origins)
         mean, deviation = self._windows.units(origins)
+        series = self._windows.series_of(origins)
         self._count = self._count + observed.sum(0)
         zero = -mean / deviation  # the file's 0, scaled
         truth_size = (truth - zero).abs_()
@@ -36,6 +38,10 @@ class Tally:
             share = error / (forecast - zero).abs_().add_(truth_size).clamp_(min=1e-5)
             sums = [x.sum(0) for x in (in_units.square(), in_units, share, error.square(), error)]
             self._sums[name] = self._sums.get(name, 0) + torch.stack(sums)
+            if name not in self._series_sums:
+                self._series_sums[name] = error.new_zeros(len(self._windows.ends), 3)
+            sums = [x.sum((1, 2), dtype=error.dtype) for x in (in_units, error, observed)]
+            self._series_sums[name].index_add_(0, series, torch.stack(sums, dim=1))
         if len(self._levels):
             excess = (truth[..., None] - quantiles)[observed].double()
             pinball = torch.maximum(self._levels * excess, (self._levels - 1) * excess)
@@ -56,6 +62,18 @@ class Tally:
 
     def mae_by_column(self) -> dict[str, np.ndarray]:
         return {n: (s[1].sum(0) / self._count.sum(0)).cpu().numpy() for n, s in self._sums.items()}
+
+    def scores_by_series(self) -> dict[str, dict[str, Scores]]:
+        """Of each series that has a window."""
+        result: dict[str, dict[str, Scores]] = {}
+        for name, sums in self._series_sums.items():
+            for series, (mae, scaled, n) in zip(
+                self._windows.table.series, sums.tolist(), strict=True
+            ):
+                if n:
+                    scores = {"mae": mae / n, "mae_scaled": scaled / n}
+                    result.setdefault(series.name or "", {})[name] = scores
+        return result
 
     def quantile_scores(self) -> dict[str, Any]:
         at_or_below, below, pinball = (self._quantile_sums / self._total).tolist()
@@ -94,6 +112,11 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     lines = [f"{'':15}" + "".join(f"{key:>12}" for key in keys)]
     for name, row in metrics["test"].items():
         lines.append(f"{name:15}" + "".join(f"{row[key]:12.4g}" for key in keys))
+    if count := metrics.get("sampled_from"):
+        lines.append(
+            f"These are scores on an even sample of {metrics['test_windows']} of the {count} "
+            "windows; --max_windows 0 scores all."
+        )
     if quantiles := metrics.get("quantiles"):
         levels = quantiles["levels"]
         shares = zip(levels, quantiles["coverage"], strict=True)

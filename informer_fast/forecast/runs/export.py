@@ -108,7 +108,8 @@ def describe(record: Record) -> dict[str, str]:
 
 def _keep_first_sample(layer: Any) -> None:
     """The published draw is random. The first one after seeding is that which predict makes."""
-    draw, drawn = layer.draw_sample, []
+    draw = layer.draw_sample
+    drawn: list[Any] = []
 
     def first_sample(*arguments: Any) -> Any:
         if not drawn:

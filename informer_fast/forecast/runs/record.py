@@ -117,4 +117,5 @@ def _from_format_1(content: dict[str, Any], metrics: dict[str, Any]) -> dict[str
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     schema = content["schema"]
     zone = content["settings"].get("timezone") or schema["conventions"].get("daylight_saving")
-    return content | {"format_version": 3, "schema": schema | {"zone": zone}}
+    additions = {"zone": zone, "rows_by_weekday": None}
+    return content | {"format_version": 3, "schema": schema | additions}

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.models.linear import fit_ridge
 from informer_fast.forecast.reading import ReadOptions, read_table
+from informer_fast.forecast.results.backtest import backtest_frame
 from informer_fast.forecast.results.evaluation import Evaluation
 from informer_fast.forecast.results.future import forecast_frame, forecast_future
 from informer_fast.forecast.runs.export import describe, onnx_bytes
@@ -37,13 +38,18 @@ def name_of(data: Data) -> str:
     return Path(data).name if isinstance(data, str | os.PathLike) else type(data).__name__
 
 
-def read(data: Data, options: dict[str, Any], hints: dict[str, Any] | None = None) -> Table:
+def read(
+    data: Data,
+    options: dict[str, Any],
+    hints: dict[str, Any] | None = None,
+    targets: Sequence[str] = (),
+) -> Table:
     if isinstance(data, pd.Series):
         data = data.to_frame("value" if data.name is None else data.name)
     if not isinstance(data, pd.DataFrame | str | os.PathLike):
         raise UserError(f"the data must be a pandas DataFrame or a path, not {name_of(data)}")
     source = data if isinstance(data, pd.DataFrame) else Path(data)
-    return read_table(source, ReadOptions(**options), hints)
+    return read_table(source, ReadOptions(**options), hints, targets=targets)
 
 
 def silent(_: str) -> None:
@@ -124,45 +130,37 @@ class Run:
 
         Args:
             report: where to write them as an HTML page too.
-            say, options: as for `predict`.
+            say, options: as for `predict`, and `max_windows`.
         """
         if report is not None:
             self.check_output(Path(report), data)
         say = say or silent
-        table, settings = self._read(data, options, say)
-        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
-        windows = self._windows(table, settings, fitted_rows, say)
-        origins, notes = self._unseen_origins(windows, fitted_rows), []
-        every = windows.origins([range(len(series.times)) for series in table.series])
-        if not (is_unseen := len(origins) > 0):
-            origins = every
-            notes.append(
-                "Every window lies in the period that the run learned from. If this is the same "
-                "data, the scores are better than new data would give."
-            )
-        elif len(origins) < len(every):
-            notes.append(
-                f"Scored {len(origins)} of the file's {len(every)} windows. The others forecast "
-                "times (or, without dates, row numbers) that the run learned from, that scale a "
-                "new series, or that follow a published split."
-            )
-        if not len(origins):
-            raise UserError(
-                f"the file holds no window: the run needs {settings.seq_len + settings.pred_len} "
-                f"rows in which no more than {longest_gap(settings)} in a row are missing"
-            )
+        windows, origins, notes, is_unseen = self._past(data, options, say)
         ridge = self._ridge if self._ridge is not None else self._refitted_ridge(windows)
         if ridge is None:
             notes.append("This run kept no linear baseline, which needs the rows it trained on.")
-        for note in notes:
-            say(f"Note: {note}")
+            say(f"Note: {notes[-1]}")
         with isolated(self.device):
             result = Evaluation.run(self.network, windows, origins, ridge, say is not silent)
             if report is not None:
-                notes += table.notes
+                notes += windows.table.notes
                 page = result.report(name_of(data), self.record.compute, notes, self.metrics)
                 write_file(Path(report), page)
         return result.metrics() | {"unseen": is_unseen}
+
+    def backtest(
+        self, data: Data, *, stride: int = 1, say: Say | None = print_notes, **options: Any
+    ) -> pd.DataFrame:
+        """The forecasts that `evaluate` scores, beside the truth, in the data's own units.
+
+        Args:
+            stride: the rows from one forecast's origin to the next.
+            say, options: as for `evaluate`.
+        """
+        say = say or silent
+        windows, origins, *_ = self._past(data, options, say)
+        with isolated(self.device):
+            return backtest_frame(self.network, windows, origins, stride, say)
 
     def export(
         self, out: str | os.PathLike[str], *, say: Say | None = print_notes
@@ -195,7 +193,7 @@ class Run:
         schema = self.record.schema
         # Naming the columns keeps a fault in any other from mattering.
         cols = {"cols": tuple(schema.columns), "repeats": self.record.reading.repeats}
-        return schema.conform(read(data, cols | options, schema.conventions))
+        return schema.conform(read(data, cols | options, schema.conventions, schema.targets))
 
     def scaler_for(self, table: Table, own: Scaler) -> Scaler:
         """The run's scaler for the series that it knows, and their `own` for the others."""
@@ -209,7 +207,7 @@ class Run:
 
     def _read(self, data: Data, options: dict[str, Any], say: Say) -> tuple[Table, Settings]:
         changes, reading = sort_options(options)
-        if fixed := (changes.keys() - {"max_gap"}) | (reading.keys() & {"cols"}):
+        if fixed := (changes.keys() - {"max_gap", "max_windows"}) | (reading.keys() & {"cols"}):
             raise UserError(f"--{min(fixed)} was fixed when the run was trained")
         table = self.read(data, reading)
         say(table.summary())
@@ -224,6 +222,36 @@ class Run:
         own = Scaler.fit([s.values[:n] for s, n in zip(table.series, fitted_rows, strict=True)])
         scaler = self.scaler_for(table, own)
         return Windows(table, self.record.schema, scaler, settings, self.device)
+
+    def _past(
+        self, data: Data, options: dict[str, Any], say: Say
+    ) -> tuple[Windows, torch.Tensor, list[str], bool]:
+        """The windows to test on, notes on them, and whether they are new to the run."""
+        table, settings = self._read(data, options, say)
+        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
+        windows = self._windows(table, settings, fitted_rows, say)
+        origins, notes = self._unseen_origins(windows, fitted_rows), []
+        every = windows.origins([range(len(series.times)) for series in table.series])
+        if not (is_unseen := len(origins) > 0):
+            origins = every
+            notes.append(
+                "Every window lies in the period that the run learned from. If this is the same "
+                "data, the scores are better than new data would give."
+            )
+        elif len(origins) < len(every):
+            notes.append(
+                f"{len(origins)} of the file's {len(every)} windows count. The others forecast "
+                "times (or, without dates, row numbers) that the run learned from, that scale a "
+                "new series, or that follow a published split."
+            )
+        if not len(origins):
+            raise UserError(
+                f"the file holds no window: the run needs {settings.seq_len + settings.pred_len} "
+                f"rows in which no more than {longest_gap(settings)} in a row are missing"
+            )
+        for note in notes:
+            say(f"Note: {note}")
+        return windows, origins, notes, is_unseen
 
     def _unseen_origins(self, windows: Windows, fitted_rows: list[int]) -> torch.Tensor:
         schema, table = self.record.schema, windows.table

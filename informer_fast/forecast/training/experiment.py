@@ -145,7 +145,7 @@ def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
     train, validation, test = (
         windows.origins(rows) for rows in zip(*(cut.parts() for cut in record.splits), strict=True)
     )
-    team.lead(lambda: arrays.check_disk(windows, len(test), unfinished.path))
+    team.lead(lambda: arrays.check_disk(windows, len(windows.sampled(test)), unfinished.path))
     torch.manual_seed(record.settings.seed)
     network = build_network(record.settings, record.schema).to(job.device)
     if plan.parent:
@@ -172,9 +172,13 @@ def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
 
     def save_results() -> None:
         with unfinished.results(job.overwrite) as folder:
-            metrics = _write_scores(job, plan, trainer, test, ridge, progress, folder)
+            result = _score(job, network, windows, test, ridge, folder)
+            metrics = _write_metrics(result, progress, folder)
             _write_model(plan, network, ridge, folder)
-            _write_future(network, windows, folder, job.say)
+            notes = list(plan.table.notes)
+            future = _write_future(network, windows, folder, _also_into(notes, job.say))
+            page = result.report(name_of(job.data), record.compute, notes, metrics, future)
+            (folder / "report.html").write_bytes(page)
         job.say(f"\nTest scores of epoch {progress.best.number}:\n{format_metrics(metrics)}")
 
     team.lead(save_results)
@@ -194,21 +198,27 @@ def _start_hybrid(
     network.widen_bounds(windows, train)
 
 
-def _write_scores(
-    job: Job,
-    plan: Plan,
-    trainer: Trainer,
-    test: Tensor,
-    ridge: Tensor,
-    progress: Progress,
-    folder: Path,
-) -> dict[str, Any]:
-    network, windows = trainer.network, trainer.windows
-    if not arrays.wants_arrays(windows, len(test)):
-        gigabytes = arrays.array_bytes(windows, len(test)) / 1e9
+def _also_into(notes: list[str], say: Say) -> Say:
+    def say_and_keep(note: str) -> None:
+        say(note)
+        notes.append(note.removeprefix("Note: "))
+
+    return say_and_keep
+
+
+def _score(
+    job: Job, network: Network, windows: Windows, test: Tensor, ridge: Tensor, folder: Path
+) -> Evaluation:
+    count = len(windows.sampled(test))
+    if not arrays.wants_arrays(windows, count):
+        gigabytes = arrays.array_bytes(windows, count) / 1e9
         job.say(f"Note: pred.npy and true.npy would take {gigabytes:.1f} GB, and are left out")
-    with arrays.array_files(windows, len(test), folder) as writer:
-        result = Evaluation.run(network, windows, test, ridge, job.say is not silent, writer.add)
+    with arrays.array_files(windows, count, folder) as writer:
+        return Evaluation.run(network, windows, test, ridge, job.say is not silent, writer.add)
+
+
+def _write_metrics(result: Evaluation, progress: Progress, folder: Path) -> dict[str, Any]:
+    network, windows = result.network, result.windows
     metrics = result.metrics() | {
         "best_epoch": progress.best.number,
         "epochs": [epoch._asdict() for epoch in progress.epochs],
@@ -217,10 +227,8 @@ def _write_scores(
         trusts = network.trust[:, 0].tolist()
         metrics["trust"] = dict(zip(windows.schema.targets, trusts, strict=True))
     (folder / "metrics.json").write_bytes(json_bytes(metrics))
-    page = result.report(name_of(job.data), plan.record.compute, plan.table.notes, metrics)
-    (folder / "report.html").write_bytes(page)
     if windows.settings.output_attention:
-        maps = network.encoder_maps(windows, test[-1])
+        maps = network.encoder_maps(windows, result.origins[-1])
         named: Any = {f"encoder{i}_layer{j}": one.float().numpy() for (i, j), one in maps.items()}
         np.savez_compressed(folder / "attention.npz", **named)
     return metrics
@@ -237,15 +245,18 @@ def _write_model(plan: Plan, network: Network, ridge: Tensor, folder: Path) -> N
             torch.save({name: x.cpu().contiguous() for name, x in published.items()}, file)
 
 
-def _write_future(network: Network, windows: Windows, folder: Path, say: Say) -> None:
+def _write_future(
+    network: Network, windows: Windows, folder: Path, say: Say
+) -> tuple[Tensor, Tensor] | None:
     try:
         origins, forecast = forecast_future(network, windows, say)
     except UserError as error:  # the model is sound, and may forecast from other rows
         say(f"Note: there is no forecast.csv, since {error}")
-        return
+        return None
     (folder / "forecast.csv").write_bytes(csv_bytes(forecast_frame(windows, origins, forecast)))
     if windows.settings.do_predict:
         np.save(folder / "real_prediction.npy", arrays.as_saved(windows, forecast[..., 0], origins))
+    return origins, forecast
 
 
 def _summarise_repeats(folder: Path, count: int, say: Say) -> None:

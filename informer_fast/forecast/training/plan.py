@@ -49,7 +49,12 @@ def make_plan(
     _refuse_misplaced(given, reading, parent)
     request = {"options": json.loads(json.dumps(given | reading))}
     freq = None if parent else _take_published_freq(given, reading)
-    table = parent.read(data, reading) if parent else read(data, _with_target(reading, given))
+    targets = [given["target"]] if "target" in given else []
+    table = (
+        parent.read(data, reading)
+        if parent
+        else read(data, _with_target(reading, given), targets=targets)
+    )
     say(table.summary())
     splits = split_table(table, given)
     notes: list[str] = []
@@ -75,8 +80,8 @@ def make_plan(
         scaler = _inherit_scaler(table, scaler, parent, notes)
     for note in [*(() if parent else idle_options(given | reading)), *notes]:
         say(f"Note: {note}")
-    targets = "all columns" if settings.features == "M" else listed(schema.targets)
-    say(f"Forecasting {targets}, {settings.pred_len} steps from {settings.seq_len} rows of history")
+    what = "all columns" if settings.features == "M" else listed(schema.targets)
+    say(f"Forecasting {what}, {settings.pred_len} steps from {settings.seq_len} rows of history")
     say("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
 
     request["digest"] = _digest(table, parent)
