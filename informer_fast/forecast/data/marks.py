@@ -49,15 +49,16 @@ def _first_day(months: Tensor) -> Tensor:
     return 365 * years + years // 4 - years // 100 + years // 400 + (153 * (months % 12) + 2) // 5
 
 
+# Each counts from 0 to the number beside it.
 _FEATURES = {
-    "second": lambda t: t.second / 59,
-    "minute": lambda t: t.minute / 59,
-    "hour": lambda t: t.hour / 23,
-    "weekday": lambda t: t.weekday / 6,
-    "day": lambda t: (t.day - 1) / 30,
-    "day_of_year": lambda t: (t.day_of_year() - 1) / 365,
-    "week": lambda t: (t.week() - 1) / 52,
-    "month": lambda t: (t.month - 1) / 11,
+    "second": (lambda t: t.second, 59),
+    "minute": (lambda t: t.minute, 59),
+    "hour": (lambda t: t.hour, 23),
+    "weekday": (lambda t: t.weekday, 6),
+    "day": (lambda t: t.day - 1, 30),
+    "day_of_year": (lambda t: t.day_of_year() - 1, 365),
+    "week": (lambda t: t.week() - 1, 52),
+    "month": (lambda t: t.month - 1, 11),
 }
 _DAILY = ("weekday", "day", "day_of_year")
 FEATURES_BY_FREQ = {
@@ -75,10 +76,11 @@ def time_marks(seconds: Tensor, embed: str, freq: str) -> Tensor:
     """A published network's `x_mark` columns: float32 `[..., marks]`."""
     t = _Calendar(seconds)
     if embed == "timeF":
-        columns = [_FEATURES[name](t) - 0.5 for name in FEATURES_BY_FREQ[freq]]
+        features = (_FEATURES[name] for name in FEATURES_BY_FREQ[freq])
+        columns = [count(t).double() / most - 0.5 for count, most in features]
     else:
         columns = [t.month, t.day, t.weekday, t.hour] + [t.minute // 15] * (freq == "t")
-    return torch.stack(columns, dim=-1).float()
+    return torch.stack([column.float() for column in columns], dim=-1)
 
 
 class _Cycle(NamedTuple):
