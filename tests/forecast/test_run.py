@@ -140,6 +140,9 @@ def test_the_report_is_given_the_run_s_own_numbers(monkeypatch):
     np.testing.assert_allclose(last.forecast, np.load(run.folder / "pred.npy")[-1], atol=1e-3)
     np.testing.assert_array_equal(last.truth, small_frame().iloc[-6:, 1:])
     assert last.times.tolist() == small_frame()["date"][-30:].tolist()
+    (future,), saved = data.future, pd.read_csv(run.folder / "forecast.csv", parse_dates=["date"])
+    np.testing.assert_allclose(future.forecast, saved[data.columns])
+    assert future.times[-6:].tolist() == saved["date"].tolist()
     for layer in data.attention:
         is_uneven = np.ptp(layer.weights, axis=2) > 0
         assert [np.flatnonzero(head).tolist() for head in is_uneven] == layer.selected.tolist()

@@ -9,99 +9,55 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+Scores = Mapping[str, Mapping[str, float]]  # forecaster -> metric -> value, as in metrics.json
+
 
 @dataclass(frozen=True, eq=False)
 class ForecastWindow:
-    """One test window, in the file's units.
+    """One forecast, in the file's units."""
 
-    Attributes:
-        history: `[seq_len, columns]`, the rows before the forecast.
-        truth: `[pred_len, columns]`.
-        forecast: `[pred_len, columns]`.
-        times: `[seq_len + pred_len]`: a `DatetimeIndex` in the file's time zone or, for a file
-            without dates, row numbers.
-        series: the series' name, if the file holds several.
-        quantiles: `[pred_len, columns, len(ReportData.quantiles)]`.
-    """
-
-    history: np.ndarray
-    truth: np.ndarray
-    forecast: np.ndarray
-    times: pd.Index
-    series: str | None = None
-    quantiles: np.ndarray | None = None
+    history: np.ndarray  # [seq_len, columns]
+    truth: np.ndarray  # [pred_len, columns]; no rows after the file's last
+    forecast: np.ndarray  # [pred_len, columns]
+    times: pd.Index  # [seq_len + pred_len]: in the file's zone, or numbers if it has no dates
+    series: str | None = None  # its name, if the file holds several
+    quantiles: np.ndarray | None = None  # [pred_len, columns, levels]
 
 
 @dataclass(frozen=True, eq=False)
 class LearningCurve:
-    """The losses of one training.
-
-    Attributes:
-        train, validation: one loss for each epoch.
-        first_epoch: the number of the first of them. It is 0 if they start before any training,
-            where `train` may be NaN.
-        best_epoch: the number of the epoch whose weights were kept.
-    """
-
-    train: Sequence[float]
+    train: Sequence[float]  # the loss of each epoch; NaN before any training
     validation: Sequence[float]
-    first_epoch: int = 1
-    best_epoch: int | None = None
+    first_epoch: int = 1  # 0 if they start before any training
+    best_epoch: int | None = None  # whose weights were kept
 
 
 @dataclass(frozen=True, eq=False)
 class AttentionMap:
-    """One attention layer on one window.
-
-    Attributes:
-        name: such as "Encoder layer 1".
-        weights: `[heads, queries, keys]`.
-        selected: int `[heads, u]`, the queries that ProbSparse chose; None for exact attention.
-    """
-
-    name: str
-    weights: np.ndarray
-    selected: np.ndarray | None = None
+    name: str  # such as "Encoder layer 1"
+    weights: np.ndarray  # [heads, queries, keys]
+    selected: np.ndarray | None = None  # int [heads, u], by ProbSparse; None for exact attention
 
 
 @dataclass(frozen=True, eq=False)
 class ReportData:
-    """A section whose data is left empty is left out of the page.
+    """A section whose data is left empty is left out of the page."""
 
-    Attributes:
-        title: the data file's name.
-        columns: the forecast columns, in the order of the arrays.
-        scores: forecaster -> metric -> value, as under "test" in metrics.json: "model" and the
-            baselines, each with "mse", "mae", "rmse", "smape" (in percent), "mse_scaled" and so on.
-        test_windows: how many windows were scored.
-        verdict: the plain sentence, if a baseline wins.
-        windows: up to a dozen test windows, spread over the test rows and the series, in order.
-        horizon_errors: forecaster -> `[pred_len]`, the scaled MSE at each step ahead.
-        column_errors: forecaster -> `[columns]`, each column's MAE in the file's units.
-        quantiles: the forecast's quantile levels, ascending.
-        coverage: for each level, the share (0 to 1) of test values at or below that quantile.
-        learning: the losses by epoch.
-        attention: the maps of the last of `windows`.
-        facts: label -> text, such as the model, the lengths and the split's dates.
-        notes: sentences on what was changed in reading the file.
-        target: the column that the page opens on, if not the first.
-    """
-
-    title: str
-    columns: Sequence[str]
-    scores: Mapping[str, Mapping[str, float]]
-    test_windows: int
-    sampled_from: int | None = None
-    series_scores: Mapping[str, Mapping[str, Mapping[str, float]]] = field(default_factory=dict)
-    future: Sequence[ForecastWindow] = ()
-    verdict: str | None = None
-    windows: Sequence[ForecastWindow] = ()
-    horizon_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
-    column_errors: Mapping[str, np.ndarray] = field(default_factory=dict)
-    quantiles: Sequence[float] = ()
-    coverage: Sequence[float] = ()
+    title: str  # the data file's name
+    columns: Sequence[str]  # that are forecast, in the order of the arrays
+    scores: Scores
+    test_windows: int  # how many were scored
+    sampled_from: int | None = None  # how many there are, if those are a sample
+    series_scores: Mapping[str, Scores] = field(default_factory=dict)
+    verdict: str | None = None  # a plain sentence for the top of the page
+    future: Sequence[ForecastWindow] = ()  # of each series, after its last row
+    windows: Sequence[ForecastWindow] = ()  # up to a dozen, spread over the test rows, in order
+    horizon_errors: Mapping[str, np.ndarray] = field(default_factory=dict)  # scaled MSE [pred_len]
+    column_errors: Mapping[str, np.ndarray] = field(default_factory=dict)  # MAE [columns]
+    quantiles: Sequence[float] = ()  # the levels, ascending
+    coverage: Sequence[float] = ()  # the share of test values at or below each quantile
     learning: LearningCurve | None = None
-    attention: Sequence[AttentionMap] = ()
-    facts: Mapping[str, str] = field(default_factory=dict)
+    attention: Sequence[AttentionMap] = ()  # of the last of `windows`
+    facts: Mapping[str, str] = field(default_factory=dict)  # label -> text
     notes: Sequence[str] = ()
-    target: str | None = None
+    target: str | None = None  # the column that the page opens on, if not the first

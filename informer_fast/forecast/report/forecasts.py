@@ -1,5 +1,6 @@
-"""A chart of forecast against truth for each column and window, within a budget of points."""
+"""A chart of the forecast for each column and window, within a budget of points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,8 @@ from informer_fast.forecast.report.chart import MOST_POINTS, Chart, line_chart
 from informer_fast.forecast.report.data import ForecastWindow, ReportData
 
 MOST_COLUMNS = 1000
-_BUDGET = 600_000  # points in all these charts, at about four bytes each
+_BUDGET = 500_000  # points in all these charts, at about four bytes each
+_MOST_WINDOWS = 200
 _FRAME_COST = 200  # a chart's axes and caption, in points
 _LEAST_HISTORY = 48
 
@@ -42,22 +44,23 @@ def shown_columns(data: ReportData) -> list[int]:
     return columns
 
 
-def draw_forecasts(data: ReportData) -> Forecasts:
+def draw_forecasts(data: ReportData, candidates: Sequence[ForecastWindow]) -> Forecasts:
     """To stay within the budget it shows fewer windows first, and then thins the lines."""
     columns = shown_columns(data)
-    pred_len = len(data.windows[0].forecast)
-    history_rows = min(len(data.windows[0].history), max(2 * pred_len, _LEAST_HISTORY))
+    pred_len = len(candidates[0].forecast)
+    history_rows = min(len(candidates[0].history), max(2 * pred_len, _LEAST_HISTORY))
     length = history_rows + pred_len
     pairs = _band_pairs(len(data.quantiles))
     full_lines = 1 + (1 + 2 * len(pairs)) * pred_len / length
 
-    per_column = _BUDGET / len(columns)
+    per_column = _BUDGET / len(columns) / (bool(data.future) + bool(data.windows))
     chart_cost = _FRAME_COST + full_lines * min(length, MOST_POINTS)
-    n_windows = int(np.clip(per_column // chart_cost, 1, len(data.windows)))
+    n_windows = int(np.clip(per_column // chart_cost, 1, min(len(candidates), _MOST_WINDOWS)))
     most_points = int(np.clip((per_column - _FRAME_COST) / full_lines, 2, MOST_POINTS))
 
     def panel(window: ForecastWindow, column: int, ticks: Ticks) -> Panel:
-        truth, forecast = window.truth[:, column], window.forecast[:, column]
+        forecast = window.forecast[:, column]
+        truth = window.truth[:, column] if len(window.truth) else np.full(pred_len, np.nan)
         known = np.concatenate([window.history[-history_rows:, column], truth])
         quantiles = window.quantiles
         chart = line_chart(
@@ -69,13 +72,13 @@ def draw_forecasts(data: ReportData) -> Forecasts:
             mark=history_rows - 1,
             most_points=most_points,
         )
-        scored = np.isfinite(truth)
+        scored = np.isfinite(truth) & np.isfinite(forecast)
         errors = np.abs(forecast[scored] - truth[scored])
         return Panel(chart, float(errors.mean()) if errors.size else None)
 
     windows = []
-    for index in np.linspace(len(data.windows) - 1, 0, n_windows).round().astype(int)[::-1]:
-        window = data.windows[index]
+    for index in np.linspace(len(candidates) - 1, 0, n_windows).round().astype(int)[::-1]:
+        window = candidates[index]
         ticks = time_ticks(window.times[-length:])
         panels = {column: panel(window, column, ticks) for column in columns}
         windows.append(WindowPanels(window_label(window), panels))

@@ -11,7 +11,12 @@ from informer_fast.forecast.report.attention import COLOURS, draw_attention
 from informer_fast.forecast.report.chart import HEIGHT
 from informer_fast.forecast.report.curves import draw_horizon, draw_learning
 from informer_fast.forecast.report.data import ReportData
-from informer_fast.forecast.report.forecasts import draw_forecasts, shown_columns, window_label
+from informer_fast.forecast.report.forecasts import (
+    MOST_COLUMNS,
+    draw_forecasts,
+    shown_columns,
+    window_label,
+)
 
 _METRICS = {"mse": "MSE", "mae": "MAE", "rmse": "RMSE", "smape": "sMAPE\N{NO-BREAK SPACE}%"}
 
@@ -22,6 +27,11 @@ def render_report(data: ReportData) -> str:
     script = templates.get_template("choose.js").render()
     columns = shown_columns(data)
     column_errors = pd.DataFrame(dict(data.column_errors), index=list(data.columns))
+    metric = "mae" if len(data.columns) == 1 else "mae_scaled"  # columns differ in their units
+    series_errors = pd.DataFrame(
+        [{name: row[metric] for name, row in one.items()} for one in data.series_scores.values()],
+        list(data.series_scores),
+    )
     learning = data.learning if data.learning and len(data.learning.train) else None
     page = templates.get_template("page.html").render(
         data=data,
@@ -31,7 +41,9 @@ def render_report(data: ReportData) -> str:
         scaled_scores=_score_table(data, "_scaled"),
         columns=columns,
         column_errors=column_errors.iloc[columns],
-        forecasts=draw_forecasts(data) if data.windows else None,
+        forecasts=draw_forecasts(data, data.windows) if data.windows else None,
+        future=draw_forecasts(data, data.future) if data.future else None,
+        series_errors=series_errors.head(MOST_COLUMNS),
         horizon=draw_horizon(data.horizon_errors) if data.horizon_errors else None,
         learning=draw_learning(learning) if learning else None,
         attention=[draw_attention(layer) for layer in data.attention],

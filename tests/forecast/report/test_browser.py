@@ -79,7 +79,7 @@ def test_scores_stand_beside_the_baselines_with_the_verdict(open_report):
 def test_the_chosen_column_and_window_are_drawn_in_the_files_units_and_dates(open_report, width):
     data = report(target="meter 1")
     page = open_report(data, width)
-    chart = page.locator("#panel .chart")
+    chart = page.locator("#forecasts-panel .chart")
     [(_, opening)] = read_line(chart, "model")
     assert opening == pytest.approx(data.windows[-1].forecast[:, 1], abs=2)
 
@@ -95,7 +95,26 @@ def test_the_chosen_column_and_window_are_drawn_in_the_files_units_and_dates(ope
     )
     [(_, band)] = read_line(chart, "band")
     assert band == pytest.approx([*chosen.quantiles[:, 2, 0], *chosen.quantiles[::-1, 2, 2]], abs=2)
-    assert "MAE in this window: 20.00" in page.inner_text("#panel")
+    assert "MAE in this window: 20.00" in page.inner_text("#forecasts-panel")
+
+
+def test_the_page_opens_with_the_future_and_scores_each_series(open_report):
+    future = [window(i, 1, levels=(0.1, 0.5, 0.9), series=NAMES[i]) for i in range(2)]
+    future = [replace(one, truth=one.truth[:0]) for one in future]
+    each = dict.fromkeys(NAMES[:2], SCORES)
+    page = open_report(report(1, future=future, series_scores=each, sampled_from=90_000), PHONE)
+    assert page.locator("h2").all_text_contents()[:2] == ["Forecast", "Scores"]
+    page.select_option("#future-window", index=0)
+    [(_, forecast)] = read_line(page.locator("#future-panel"), "model")
+    [(_, history)] = read_line(page.locator("#future-panel"), "truth")
+    assert forecast == pytest.approx(future[0].forecast[:, 0], abs=2)
+    assert history == pytest.approx(future[0].history[-48:, 0], abs=2)
+    assert "MAE in this window: 40.00" in page.inner_text("#forecasts-panel")
+    assert table_rows(page, "MAE of each series")[2][:3] == [NAMES[1], "16.40", "52.00"]
+    assert "2,857 test windows, an even sample of all 90,000," in page.inner_text("main")
+    assert not overflows(page)
+    results = Axe().run(page)
+    assert results.violations_count == 0, results.generate_report()
 
 
 def test_missing_truth_leaves_gaps(open_report):
@@ -103,11 +122,11 @@ def test_missing_truth_leaves_gaps(open_report):
     data.windows[0].truth[[5, 6, 8], 0] = np.nan
     data.windows[0].truth[:, 1] = np.nan
     page = open_report(data)
-    assert [len(x) for x, _ in read_line(page.locator("#panel"), "truth")] == [48 + 5, 15]
-    assert page.get_attribute("#panel .truth.dots", "d").startswith(f"M{48 + 7} ")
-    assert "MAE in this window: 10.00" in page.inner_text("#panel")
-    page.select_option("#column", label="meter 1")
-    assert "No true value is known" in page.inner_text("#panel")
+    assert [len(x) for x, _ in read_line(page.locator("#forecasts-panel"), "truth")] == [48 + 5, 15]
+    assert page.get_attribute("#forecasts-panel .truth.dots", "d").startswith(f"M{48 + 7} ")
+    assert "MAE in this window: 10.00" in page.inner_text("#forecasts-panel")
+    page.select_option("#forecasts-column", label="meter 1")
+    assert "No true value is known" in page.inner_text("#forecasts-panel")
 
 
 def test_error_by_horizon_and_learning_curves_read_true(open_report):
@@ -165,9 +184,9 @@ def test_names_stay_text_and_fit_a_phone(open_report):
     open_details(page)
     assert page.title() == f"Forecast report: {everything}"
     assert page.text_content("h1 bdi") == page.text_content(".verdict") == everything
-    for selector in ("#column option", "dt", "dd", "h3 + ul li"):
+    for selector in ("#forecasts-column option", "dt", "dd", "h3 + ul li"):
         assert page.locator(selector).all_text_contents() == NAMES
-    windows = page.locator("#window option").all_text_contents()
+    windows = page.locator("#forecasts-window option").all_text_contents()
     assert windows == [f"{name}, 2024-03-05 00:00" for name in NAMES]
     assert [row[0] for row in table_rows(page, "MAE in the column's units")[1:]] == NAMES
     assert (page.locator("script").count(), page.locator("img").count()) == (1, 4)
@@ -190,8 +209,8 @@ def test_the_page_is_accessible(open_report, width, scheme):
 
 def test_without_scripts_the_page_shows_one_window(open_report):
     page = open_report(report(), java_script_enabled=False)
-    assert page.locator("#panel .model").is_visible()
-    assert not page.locator("#column").is_visible()
+    assert page.locator("#forecasts-panel .model").is_visible()
+    assert not page.locator("#forecasts-column").is_visible()
     assert "meter 0, from 2024-04-04 00:00" in page.inner_text("main")
 
 
@@ -205,8 +224,8 @@ def test_one_step_without_dates_quantiles_or_selection(open_report):
     undated = replace(window(pred_len=1), times=pd.RangeIndex(1000, 1097))
     exact = attention_map("Layer", 8, n_selected=None)
     page = open_report(report(pred_len=1, levels=(), windows=[undated], attention=[exact]))
-    assert page.text_content("#window").strip() == "row 1,096"
-    assert list(label_centres(page.locator("#panel"), "x"))[:2] == ["1,050", "1,060"]
+    assert page.text_content("#forecasts-window").strip() == "row 1,096"
+    assert list(label_centres(page.locator("#forecasts-panel"), "x"))[:2] == ["1,050", "1,060"]
     assert page.locator(".model.dots").count() == 3  # forecast, horizon and validation
     assert page.locator(".band").count() == 0
     assert "selected" not in page.inner_text("main")
@@ -216,6 +235,6 @@ def test_every_one_of_321_columns_can_be_chosen(open_report):
     data = report(321, n_windows=2, seq_len=2048, pred_len=720)
     data.windows[-1].truth[333, 320] = 322_000
     page = open_report(data)
-    page.select_option("#column", label="meter 320")
-    [(_, truth)] = read_line(page.locator("#panel"), "truth")
+    page.select_option("#forecasts-column", label="meter 320")
+    [(_, truth)] = read_line(page.locator("#forecasts-panel"), "truth")
     assert truth.max() == pytest.approx(322_000, abs=10)

@@ -23,7 +23,8 @@ from tests.forecast.report.examples import attention_map, report, window
 )
 def test_the_page_stays_small(n_columns, seq_len, pred_len):
     maps = [attention_map("Layer", seq_len, heads=2, n_selected=40)] * 4
-    page = render_report(report(n_columns, 12, seq_len, pred_len, attention=maps))
+    data = report(n_columns, 12, seq_len, pred_len, attention=maps)
+    page = render_report(replace(data, future=data.windows))
     assert len(page.encode()) < 3e6
 
 

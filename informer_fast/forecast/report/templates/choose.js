@@ -1,9 +1,6 @@
-const picker = document.getElementById("picker");
-function show() {
-  const chosen = document.getElementById(`panel-${picker.elements.window.value}-${picker.elements.column.value}`);
-  document.getElementById("panel").replaceChildren(chosen.content.cloneNode(true));
-}
-if (picker) {
+for (const picker of document.forms) {
+  const part = (name) => document.getElementById(`${picker.dataset.section}-${name}`);
+  const show = () => part("panel").replaceChildren(part(`${part("window").value}-${part("column").value}`).content.cloneNode(true));
   picker.hidden = false;
   picker.addEventListener("change", show);
   // Going back to the page restores the choices without a change event.
