@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from informer_fast.forecast.reading.vocabulary import Kind, usual_kind
 
 Column: TypeAlias = pa.ChunkedArray
 Quote = Callable[[int], str]  # starts a message about a row's cell
@@ -28,9 +31,20 @@ class Cells:
         column = self.columns[name]
         return column if self.picked is None else column.take(self.picked)
 
+    def text(self, name: str) -> Column:
+        return as_text(self[name])
+
     @property
     def names(self) -> list[str]:
         return list(self.columns)
+
+    @cached_property
+    def samples(self) -> dict[str, list[str]]:
+        return {name: sample(self[name], 20) for name in self.columns}
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: usual_kind(texts) for name, texts in self.samples.items()}
 
     def pick(self, rows: np.ndarray) -> "Cells":
         """Only these rows, given as positions or as a mask."""
@@ -44,9 +58,6 @@ class Cells:
         """The start of a message about one cell."""
         cell = as_text(self[name].slice(int(row), 1))[0].as_py()
         return f"{self.place(row)}: {cell[:60]!r} in column {name!r}"
-
-    def quoter(self, name: str) -> Quote:
-        return lambda row: self.quote(name, row)
 
 
 def is_text(column: Column) -> bool:
@@ -77,7 +88,7 @@ def distinct(column: Column) -> tuple[np.ndarray, list[str]]:
     return codes, as_text(pa.chunked_array([values])).to_pylist()
 
 
-def sample(column: Column, size: int = 200) -> list[str]:
+def sample(column: Column, size: int) -> list[str]:
     """Filled cells from all along the column."""
     rows = np.flatnonzero(is_filled(column))
     picked = np.zeros(len(column), bool)

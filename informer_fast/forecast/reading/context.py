@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from informer_fast.forecast.data.table import find_name
+from informer_fast.forecast.data.table import find_name, fold
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.options import ReadOptions
 
@@ -15,8 +15,8 @@ class Context:
 
     options: ReadOptions
     hints: Mapping[str, Any]
-    targets: Sequence[str] = ()
-    required: Sequence[str] = ()
+    targets: Sequence[str]
+    required: Sequence[str]  # every column that was asked for by name
     notes: list[str] = field(default_factory=list)
     unused: dict[str, str] = field(default_factory=dict)
     conventions: dict[str, Any] = field(default_factory=dict)
@@ -27,6 +27,9 @@ class Context:
         if value:
             self.conventions[option] = list(value) if isinstance(value, tuple) else value
         return value
+
+    def is_required(self, name: str) -> bool:
+        return fold(name) in map(fold, self.required)
 
 
 def hinted_columns(hinted: list[str], names: list[str]) -> list[str] | None:

@@ -24,6 +24,7 @@ class ReadOptions:
     sheet: str | None = _option("the workbook's sheet, by name")
     skip_rows: int | None = _option("the number of lines above the header", low=0)
     na_values: tuple[str, ...] | None = _option("more cells that mean missing, or none")
+    keep_values: tuple[float, ...] | None = _option("numbers that only look like missing codes")
     repeats: str | None = _option(
         "what to keep of rows that share a time and differ",
         choices=("mean", "sum", "first", "last"),

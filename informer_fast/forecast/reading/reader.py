@@ -1,32 +1,29 @@
 """The reader's stages, in order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from informer_fast.forecast.data.table import Closure, Series, Table, listed, wall_times
+from informer_fast.forecast.data.table import Series, Table, fold
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells
-from informer_fast.forecast.reading.clocks import on_one_clock
-from informer_fast.forecast.reading.closures import describe_closure, find_closure
 from informer_fast.forecast.reading.columns import read_columns
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.grid import place_counts, place_times
+from informer_fast.forecast.reading.formats import open_source
+from informer_fast.forecast.reading.formats.sideways import upright
+from informer_fast.forecast.reading.missing_codes import mask_codes
 from informer_fast.forecast.reading.options import ReadOptions
-from informer_fast.forecast.reading.repeats import fill_grid
-from informer_fast.forecast.reading.rows import observations
-from informer_fast.forecast.reading.series_ids import read_ids
-from informer_fast.forecast.reading.sideways import upright
-from informer_fast.forecast.reading.sources import open_source
-from informer_fast.forecast.reading.spacing import DAY, series_order
-from informer_fast.forecast.reading.steps import find_step, fixed_length
-from informer_fast.forecast.reading.time_columns import find_times
-from informer_fast.forecast.reading.time_reader import Times
+from informer_fast.forecast.reading.series.gaps import settle_gaps
+from informer_fast.forecast.reading.series.grid import fill_grid, make_grid
+from informer_fast.forecast.reading.series.ids import read_ids
+from informer_fast.forecast.reading.times.clocks import on_one_clock
+from informer_fast.forecast.reading.times.columns import find_times
+from informer_fast.forecast.reading.times.rows import observations
+from informer_fast.forecast.reading.times.spacing import series_order
+from informer_fast.forecast.reading.times.steps import find_step
 
 
 def read_table(
@@ -37,8 +34,11 @@ def read_table(
     targets: Sequence[str] = (),
     required: Sequence[str] = (),
 ) -> Table:
-    """`hints` are an earlier table's `conventions`; they settle what this source leaves open."""
-    context = Context(options, hints or {}, targets, required)
+    """`hints` are an earlier table's `conventions`; they settle what this source leaves open.
+
+    `targets` and other `required` columns are looked for before the rows are parsed.
+    """
+    context = Context(options, hints or {}, targets, [*targets, *required, *(options.cols or ())])
     if isinstance(source, pd.DataFrame):
         return _understand(open_source(source, context), context)
     if not Path(source).is_file():
@@ -50,94 +50,51 @@ def read_table(
 
 
 def _understand(cells: Cells, context: Context) -> Table:
+    if not (len(cells) and cells.names):
+        raise UserError("it is empty")
     cells = upright(cells, context)
-    times = find_times(cells, context)
-    if not (keep := observations(cells, times, context)).all():
+    time_columns, times = find_times(cells, context)
+    if not (keep := observations(cells, time_columns, times, context)).all():
         cells, times = cells.pick(keep), times[keep]
-    _record(times, context)
-
-    axis = times.counts if times.stamps is None else times.stamps.wall.view(np.int64)
-    ids = read_ids(cells, axis, times.columns, context)
-    roles = dict.fromkeys(times.columns, "it gives the time")
-    columns = read_columns(
-        cells, roles | dict.fromkeys(ids.columns, "it names the series"), context
-    )
+    axis = times.wall.view(np.int64) if times.are_dates else times.wall
+    id_columns, codes, ids = read_ids(cells, axis if time_columns else None, context)
 
     step = clock = None
-    if times.stamps is not None:
-        quote = cells.quoter(times.columns[0])
-        axis, clock = on_one_clock(times.stamps, ids.codes, quote, context)
-    elif axis is None:
-        axis = pd.Series(ids.codes).groupby(ids.codes).cumcount().to_numpy(float)
-    order = series_order(axis, ids.codes)
-    axis, codes = axis[order], ids.codes[order]
-    if times.columns and (np.diff(order)[np.diff(codes) == 0] < 0).any():
+    if times.are_dates:
+        axis, clock = on_one_clock(times, codes, lambda r: cells.quote(time_columns[0], r), context)
+    elif not time_columns:
+        axis = pd.Series(codes).groupby(codes).cumcount().to_numpy(float)
+    order = series_order(axis, codes)
+    axis, codes = axis[order], codes[order]
+    if (np.diff(order)[np.diff(codes) == 0] < 0).any():
         context.notes.append("Sorted the rows by time.")
-    if times.stamps is None:
-        grid = place_counts(axis, codes, len(columns), context)
-    else:
+    numbers, labels = read_columns(cells, order[codes == np.bincount(codes).argmax()], context)
+    if times.are_dates:
         step, axis = find_step(axis, codes, context)
-        grid = place_times(axis, codes, step, len(columns), context)
-    values = fill_grid(grid, order, list(columns.values()), cells, context)
 
-    categories = context.conventions["categories"]
-    numeric = [name for name in columns if name not in categories]
-    closure, own = None, [None] * len(ids.names)
-    keep = np.ones(len(values), bool)
-    if step and (length := DAY if step == "B" else fixed_length(step)):
-        wall, seen = wall_times(grid.times, clock), np.isin(np.arange(len(values)), grid.slots)
-        if context.hints.get("step") == step:
-            closure = context.hints.get("closure") and Closure(**context.hints["closure"])
-        elif not context.choice("gaps"):
-            closure = find_closure(wall.view(np.int64), seen, length)
-        if closure:
-            context.conventions["closure"] = asdict(closure)
-            context.notes.append(f"Left out the closed times: {describe_closure(closure)}.")
-            keep = ~closure.covers(wall)
+    names = list(numbers)
+    wanted = [fold(name) for name in context.targets]
+    targets = [i for i, name in enumerate(names) if not wanted or fold(name) in wanted]
+    has_target = np.any([~np.isnan(numbers[names[i]]) for i in targets or [0]], axis=0)[order]
+    grid = make_grid(axis, codes, has_target, step, len(numbers) + len(labels), context)
+    numbers = {name: mask_codes(cells, name, numbers.pop(name), context) for name in names}
+    values = fill_grid(grid, order, list(numbers.values()), list(labels.values()), cells, context)
+    closure, parts = settle_gaps(grid, values, targets, has_target, clock, context)
     series = []
-    for i, (start, end) in enumerate(pairwise(grid.bounds)):
-        rows = slice(None) if keep[start:end].all() else keep[start:end]
-        numbers, labels = np.hsplit(values[start:end][rows], [len(numeric)])
-        name, parts = (ids.names[i], ids.parts[i]) if ids.parts else (None, ())
-        index = pd.Index(grid.times[start:end][rows])
-        series.append(Series(name, index, numbers, labels, parts, own[i]))
-    if step is not None:
-        step = context.conventions["step"] = _true_of_all(step, series)
+    for own_ids, (rows, own_closure) in zip(ids, parts, strict=True):
+        own_values, own_codes = np.hsplit(values[rows], [len(names)])
+        name, index = "+".join(own_ids) or None, pd.Index(grid.times[rows])
+        series.append(Series(name, index, own_values, own_codes, own_ids, own_closure))
     return Table(
         series,
-        numeric,
-        step,
-        times.columns,
-        ids.columns,
+        names,
+        grid.step,
+        time_columns,
+        id_columns,
         list(dict.fromkeys(context.notes)),
         context.unused,
         context.conventions,
         clock,
-        categories,
+        context.conventions["categories"],
         closure,
     )
-
-
-def _record(times: Times, context: Context) -> None:
-    context.conventions["time_columns"] = times.columns
-    if times.stamps is None and context.options.freq:
-        raise UserError(
-            f"--freq {context.options.freq} needs dates, and none were found; leave it out, or "
-            "name their column with --time_col"
-        )
-    if times.counts is not None:
-        context.conventions["counts"] = times.columns[0]
-        context.notes.append(f"{times.columns[0]!r} orders the rows, but holds no dates.")
-    elif not times.columns:
-        context.notes.append("Without a time column (see --time_col), rows count as even steps.")
-    elif len(times.columns) > 1:
-        context.notes.append(f"The time is put together from {listed(times.columns)}.")
-
-
-def _true_of_all(step: str, series: list[Series]) -> str:
-    """A weekly step names its weekday, which the series need not share."""
-    if "W-" in step and (length := fixed_length(step)):
-        weekday = pd.tseries.frequencies.to_offset(step).kwds["weekday"]
-        if any(one.times[0].day_of_week != weekday for one in series):
-            return f"{pd.Timedelta(microseconds=length).days}D"
-    return step

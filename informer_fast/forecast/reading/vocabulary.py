@@ -11,7 +11,7 @@ def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def fold(text: str) -> str:
+def plain_words(text: str) -> str:
     """Lower-case words without accents, punctuation or a bracketed unit."""
     plain = "".join(char for char in normalize("NFKD", text) if not combining(char))
     plain = re.sub(r"(?<=.)[(\[].*[)\]]", " ", normalize("NFC", plain))
@@ -75,18 +75,18 @@ MONTHS = {
 
 
 def _has_word(name: str, known: frozenset[str]) -> bool:
-    folded = fold(name)
+    folded = plain_words(name)
     return not known.isdisjoint([folded.replace(" ", ""), *folded.split()])
 
 
 def is_only_time_name(name: str) -> bool:
     """Whether the name can hardly be that of anything but the times, as "Date/Time (UTC)"."""
-    found = set(fold(name).split()) - {"utc", "gmt", "local"}
+    found = set(plain_words(name).split()) - {"utc", "gmt", "local"}
     return bool(found) and found - {"stamp"} <= DATE_NAMES | CLOCK_NAMES and found != {"stamp"}
 
 
 def is_time_name(name: str) -> bool:
-    return _has_word(name, DATE_NAMES | CLOCK_NAMES) or fold(name) in _LOOSE_TIME_NAMES
+    return _has_word(name, DATE_NAMES | CLOCK_NAMES) or plain_words(name) in _LOOSE_TIME_NAMES
 
 
 def is_clock_label(name: str) -> bool:
@@ -97,7 +97,9 @@ def is_clock_label(name: str) -> bool:
 def is_id_name(name: str) -> bool:
     """As "Store", "unique_id" or "station name", but not "unit sales"."""
     found = [
-        word for word in fold(name).split() if word not in words("name code no nr nbr num number")
+        word
+        for word in plain_words(name).split()
+        if word not in words("name code no nr nbr num number")
     ]
     return bool(found) and found[-1] in _ID_WORDS
 
@@ -136,7 +138,9 @@ def kind_of(cell: str) -> Kind:
     if re.fullmatch(r"-?\d+[.,]?\d*", cell):
         return Kind.NUMBER
     if len(cell) < 60 and re.search(r"\d\d", cell) and not re.search(r"[;|\t]", cell):
-        found = [word for word in re.findall(r"[^\W\d]+", fold(cell)) if word not in _DATE_WORDS]
+        found = [
+            word for word in re.findall(r"[^\W\d]+", plain_words(cell)) if word not in _DATE_WORDS
+        ]
         # Beside the month there may be a weekday and a zone, if there is a day as well.
         most = 3 if len(re.findall(r"\d+", cell)) > 1 else 1
         if len(found) <= most and any(word in MONTHS for word in found):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.reading import read_table
+from informer_fast.forecast.reading import ReadOptions, read_table
 from tests.forecast.reading.samples import assert_holds, frame_of, noted, stamped
 
 
@@ -51,7 +51,7 @@ def test_the_repeated_hour_is_ordered_in_a_file_that_runs_backwards():
 
 def test_a_later_file_keeps_the_clock_and_its_forecast_follows_its_own():
     times = local("Europe/Paris", end="2024-07-01").tz_localize(None)
-    earlier = read_table(frame_of(times))
+    earlier = read_table(frame_of(times), ReadOptions(timezone="Europe/Paris"))
     later = read_table(frame_of(times[-5:]), hints=earlier.conventions)
     assert list(later.series[0].times) == list(earlier.series[0].times[-5:])
     assert later.describe()["end"] == "2024-07-01T00:00:00"
@@ -94,3 +94,12 @@ def test_a_frame_keeps_its_zone_for_the_future():
 def test_an_offset_on_some_rows_only_is_refused(read):
     with pytest.raises(UserError, match=r"line 3: .* has no UTC offset"):
         read(stamped(["2024-01-01 00:00+01:00", "2024-01-01 01:00", "2024-01-01 02:00+01:00"]))
+
+
+def test_one_missing_hour_is_not_taken_for_daylight_saving(read):
+    times = local("Europe/Paris", start="2024-03-29", end="2024-04-02")
+    content = stamped(times.tz_localize(None))
+    with pytest.raises(UserError, match=r"--timezone Europe/Berlin.*--timezone UTC"):
+        read(content)
+    assert_holds(read(content, timezone="Europe/Paris"), steady(times))
+    assert read(content, timezone="UTC").describe()["missing"] == {"x": 1}

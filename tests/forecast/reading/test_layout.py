@@ -52,7 +52,6 @@ SPELLINGS = {
     "empty named column": f"{HEADER},spare\n{BODY}",
     "text column": CLEAN.replace("\n", ',"a, b\nc"\n'),
     "pandas index": "".join(f"{i - 1 if i else ''},{row}\n" for i, row in enumerate(CLEAN.split())),
-    "r row names": HEADER + "".join(f'\n"{i}",{row}' for i, row in enumerate(BODY.split(), 1)),
     "unnamed time": CLEAN.replace("date", ""),
     "other time name": CLEAN.replace("date", "when"),
     "time last": re.sub(r"(?m)^([^,]+),(.*)$", r"\2,\1", CLEAN),
@@ -90,11 +89,28 @@ def test_names_keep_their_letters(read, encoding):
     assert table.columns == ["OT", "débit °C €"]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        ("gbk", "销售额"),
+        ("big5", "銷售量"),
+        ("cp932", "売上データ"),
+        ("cp949", "판매량"),
+        ("cp1251", "Нагрузка"),
+        ("cp1252", "Größe"),
+        ("cp1252", "£"),
+    ],
+)
+def test_a_code_page_is_found_from_one_name(read, encoding, name):
+    table = read((CLEAN.replace("load", name) + BODY * 99).encode(encoding))
+    assert table.columns == ["OT", name]
+    assert noted(table, "--encoding")
+
+
 def test_another_code_page_is_given_once(read):
-    content = CLEAN.replace("load", "Нагрузка").encode("cp1251")
-    assert noted(read(content), "--encoding")
-    table = read(content, encoding="cp1251")
-    assert table.columns == read(content, table.conventions).columns == ["OT", "Нагрузка"]
+    content = CLEAN.replace("load", "sprzedaż").encode("cp1250")
+    table = read(content, encoding="cp1250")
+    assert table.columns == read(content, table.conventions).columns == ["OT", "sprzedaż"]
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,9 @@ def assert_values(table, expected):
         (["1.200,50 €", "3,00 €", "0"], [1200.5, 3, 0]),
         (["5.5%", "-0.5%", "100%"], [5.5, -0.5, 100]),
         (["12.5 kWh", "3 kWh", "-"], [12.5, 3, NAN]),
+        (["293.9K", "NA", "280K"], [293.9, NAN, 280]),
+        (["1.5M", "2M"], [1.5, 2]),
+        (["$1.5M", "$2M"], [1.5e6, 2e6]),
         (["1.25K", "3.4M", "950"], [1250, 3.4e6, 950]),
         (["\u22121.5", "2.5-", "\uff13"], [-1.5, -2.5, 3]),
         (["True", "false", ""], [1, 0, NAN]),
@@ -97,10 +100,15 @@ def test_mixed_units_are_refused(read):
         read(column_of(["900 kW", "950 kW", "1 MW"]))
 
 
-def test_a_code_for_missing_is_pointed_out_and_can_be_given(read):
-    content = column_of(["1.5", "-999.0", "2.5"])
-    assert noted(read(content), "--na_values -999")
-    assert_values(read(content, na_values=("-999",)), [1.5, NAN, 2.5])
+def test_a_code_for_missing_can_be_given(read):
+    assert_values(read(column_of(["1.5", "-1.0", "2.5"]), na_values=("-1",)), [1.5, NAN, 2.5])
+
+
+def test_a_later_file_reads_a_suffix_as_the_first_did(read):
+    kelvin, thousands = read(column_of(["293.9K", "280K"])), read(column_of(["1.5K", "950"]))
+    assert noted(kelvin, "unit 'K'")
+    assert_values(read(column_of(["290K", "291K", "292"]), kelvin.conventions), [290, 291, 292])
+    assert_values(read(column_of(["1.5K", "2K"]), thousands.conventions), [1500, 2000])
 
 
 def test_no_marks_for_missing_on_request(read):

@@ -55,8 +55,15 @@ def test_two_columns_may_name_a_series():
     frame = panel("item", [1, 2, 1, 2]).assign(store=np.repeat([1, 2], 60))
     frame = frame[["date", "store", "item", "x"]]
     names = ["1+1", "1+2", "2+1", "2+2"]
-    assert_series(read_table(frame), "store+item", names)
+    assert_series(table := read_table(frame), "store+item", names)
+    assert (table.id_columns, table.series[1].ids) == (["store", "item"], ("1", "2"))
     assert_series(read_table(frame, ReadOptions(id_col="Store+Item")), "store+item", names)
+
+
+def test_decimal_commas_beside_text_do_not_separate(read):
+    assert_series(
+        read(panel().to_csv(index=False, sep=";", decimal=",")), "place", ["Oslo", "Rome"]
+    )
 
 
 def test_a_later_file_may_hold_one_series():

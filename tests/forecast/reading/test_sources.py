@@ -15,7 +15,7 @@ import pytest
 
 import informer_fast
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.reading import read_table
+from informer_fast.forecast.reading import memory, read_table
 from tests.forecast.reading.samples import CLEAN, DAYS, VALUES, assert_clean, assert_holds, noted
 
 FRAME = pd.read_csv(io.StringIO(CLEAN), parse_dates=["date"])
@@ -108,9 +108,29 @@ def test_one_of_several_tables_is_chosen_by_name(read):
 
 @pytest.mark.parametrize("content", [CLEAN, FRAME.to_parquet(), workbook(a=ROWS)], ids=range(3))
 def test_what_cannot_fit_in_memory_is_refused(read, monkeypatch, content):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=100, available=100))
     with pytest.raises(UserError, match="GB of memory"):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("group", "folder", "limit", "used"),
+    [
+        ("0::/pod/box", "pod", "memory.max", "anon"),
+        ("0::/", "", "memory.max", "anon"),
+        ("4:memory:/docker/unmounted", "memory", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_the_limit_of_a_container_is_seen(tmp_path, monkeypatch, group, folder, limit, used):
+    (tmp_path / "pod/box").mkdir(parents=True)
+    (tmp_path / "pod/box/memory.max").write_text("max\n")
+    (tmp_path / folder).mkdir(exist_ok=True)
+    (tmp_path / folder / limit).write_text("5000\n")
+    (tmp_path / folder / "memory.stat").write_text(f"{used} 1000\nfile 3000\nanon_thp 7\n")
+    (tmp_path / "own").write_text(f"1:cpu:/\n{group}\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.memory_limits() == (5000, 4000)
 
 
 def test_a_path_must_be_a_file(tmp_path):

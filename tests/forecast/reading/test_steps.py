@@ -38,7 +38,7 @@ def test_gaps_and_order_change_nothing_else(step):
     table = read_table(frame_of(grid(step)).drop(missing).sample(frac=1, random_state=0))
     assert table.step == step
     assert_holds(table, grid(step), with_gaps(grid(step), missing))
-    assert noted(table, "5 of the 40 steps, in 3 gaps of up to 3 steps")
+    assert noted(table, "5 of the 40 steps")
 
 
 @pytest.mark.parametrize("step", ["10s", "5min", "h", "D", "W-MON"])

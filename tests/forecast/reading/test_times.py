@@ -55,7 +55,8 @@ def spelled(times, pattern, header="date"):
         *((MONTHS, p) for p in ("%Y-%m", "%Y%m", "%YM%m", "%m/%Y", "%b %Y", "%b-%y", "%Y %B")),
         *((MONTHS, p) for p in ("%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y")),
         (pd.date_range("2020-11-30", periods=9, freq="W-MON"), "%G-W%V"),
-        (pd.date_range("1990", periods=9, freq="YS"), "%Y"),
+        (pd.date_range("1949", periods=144, freq="MS"), "%b-%y"),
+        (pd.date_range("1995", periods=540, freq="MS"), "%b-%y"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -195,6 +196,17 @@ def test_a_counter_orders_rows_without_dates(read, header, cells, times):
     table = read(stamped(cells, header))
     assert (table.step, table.columns) == (None, ["x"])
     np.testing.assert_allclose(table.series[0].times, times)
+
+
+@pytest.mark.parametrize("header", ["x0", "time"])
+def test_a_counter_that_may_be_years_needs_a_flag(read, header):
+    years = pd.date_range("1950", "1999", freq="YS")
+    with pytest.raises(UserError, match=r"1000 to 1999.*--date_format %Y.*--time_col none"):
+        read(stamped(range(1000, 2000), header))
+    assert_holds(read(stamped(years.year, header), time_col=("none",)), range(50))
+    assert_holds(read(stamped(years.year, header), date_format="%Y"), years)
+    assert_holds(read(stamped(years.year, "Fiscal year")), years)
+    assert_holds(read(stamped(years.year, "step")), years.year)
 
 
 def test_a_later_part_of_a_counter_is_not_taken_for_years(read):

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Column, Quote, distinct, matches
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.days import NOT_A_TIME, by_format, parse_days
-from informer_fast.forecast.reading.spacing import DAY
+from informer_fast.forecast.reading.numbers import cast_or_none
+from informer_fast.forecast.reading.times.days import NOT_A_TIME, by_format, parse_days
+from informer_fast.forecast.reading.times.spacing import DAY
 
 _OFFSET = (
     r"(?i)^(?P<wall>.*[\dT ]\d\d?:?\d\d(?::?\d\d)?(?:[.,]\d+)?(?: ?[ap]m)?) ?"
@@ -31,14 +32,18 @@ _RESPELLINGS = (
 
 
 @dataclass(frozen=True)
-class Stamps:
-    wall: np.ndarray  # datetime64[us] as the clock showed, NaT where unreadable
+class Times:
+    wall: np.ndarray  # datetime64[us] as the clock showed, or float64 counts; NaN where unreadable
     offsets: np.ndarray | None = None  # timedelta64[us] ahead of UTC, NaT where not given
     zone: str | None = None
 
-    def __getitem__(self, rows: np.ndarray) -> "Stamps":
+    def __getitem__(self, rows: np.ndarray) -> "Times":
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Stamps(self.wall[rows], offsets, self.zone)
+        return Times(self.wall[rows], offsets, self.zone)
+
+    @property
+    def are_dates(self) -> bool:
+        return self.wall.dtype.kind == "M"
 
     @property
     def instants(self) -> np.ndarray:
@@ -49,7 +54,7 @@ class Stamps:
         return bool(np.isnat(self.wall).mean() < 0.5)
 
 
-def parse_format(text: Column, date_format: str) -> Stamps:
+def parse_format(text: Column, date_format: str) -> Times:
     if "%" not in date_format:
         raise UserError(f"--date_format must look like '%d/%m/%Y %H:%M', not {date_format!r}")
     codes, texts = distinct(text)
@@ -58,21 +63,18 @@ def parse_format(text: Column, date_format: str) -> Stamps:
     except (ValueError, re.error) as error:
         raise UserError(f"--date_format {date_format!r} is not valid: {error}") from None
     if not re.search("%[zZ]", date_format) or np.isnat(instants).all():
-        return Stamps(instants[codes])
+        return Times(instants[codes])
     first = pd.to_datetime(texts[np.isnat(instants).argmin()], format=date_format).utcoffset()
     offsets = _split_offsets(pa.chunked_array([texts]))[1]
     offsets = np.full(len(texts), "NaT", "m8[us]") if offsets is None else offsets
     offsets = np.where(np.isnat(offsets), np.timedelta64(first, "us"), offsets)
-    return Stamps(instants + offsets, offsets)[codes]
+    return Times(instants + offsets, offsets)[codes]
 
 
-def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool = False) -> Stamps:
+def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool = False) -> Times:
     """`has_clock` says that another column gives the time of day."""
-    try:
-        pc.cast(text.slice(0, 50), pa.timestamp("us"))  # failing is slow, so fail early
-        return Stamps(pc.cast(text, pa.timestamp("us")).to_numpy())
-    except pa.ArrowInvalid:
-        pass
+    if (wall := cast_or_none(text, pa.timestamp("us"))) is not None:
+        return Times(wall)
     text, offsets = _split_offsets(pc.replace_substring_regex(text, r"^(\d{8})[:_-]", r"\1T"))
     wall = np.full(len(text), NOT_A_TIME)
     is_iso = matches(text, r"^\d{4}")
@@ -81,7 +83,7 @@ def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool = F
     if len(rest):
         wall[rest] = _parse_spelled(text.take(rest), lambda i: quote(rest[i]), context, has_clock)
         _check_mixture(wall, is_iso, quote)
-    return Stamps(wall, None if offsets is None or _are_ranges(wall, offsets) else offsets)
+    return Times(wall, None if offsets is None or _are_ranges(wall, offsets) else offsets)
 
 
 def parse_clocks(text: Column) -> np.ndarray:

@@ -2,83 +2,54 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from statistics import mode
 
+from informer_fast.forecast.data.table import find_name
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.context import Context, counted
-from informer_fast.forecast.reading.vocabulary import (
-    Kind,
-    is_only_time_name,
-    is_time_name,
-    kind_of,
-    usual_kind,
-    words,
-)
+from informer_fast.forecast.reading.vocabulary import Kind, is_only_time_name, kind_of, usual_kind
 
 Row = list[str]
 TOP_ROWS = 400  # the header is looked for among these
-_UNITS = words(
-    "w kw mw gw wh kwh mwh gwh v mv kv hz c k pa hpa kpa bar mbar mm cm m km kg g l "
-    "s ms ppm ppb usd eur gbp utc unit units count avg smp"
-)
+_UNIT = re.compile(r"[(\[°%].*|\S{1,3}/\S{1,3}|[kMG]?Wh?")
 
 
-@dataclass(frozen=True)
-class Layout:
-    header: Row | None  # its cells, which may be blank or repeated
-    first_row: int  # of data
-    width: int  # cells in a usual row of data
-    notes: list[str]
-
-
-def find_layout(rows: list[Row], skip_rows: int | None) -> Layout:
-    body = typical_rows(rows[skip_rows:])
-    if not body:
+def find_header(rows: list[Row], context: Context) -> tuple[Row | None, int, int]:
+    """The header's cells, the first row of data, and the number of cells in a usual row."""
+    skip_rows = context.options.skip_rows
+    if not (body := typical_rows(rows[skip_rows:])):
         raise UserError("it has no rows of numbers" if any(map(any, rows)) else "it is empty")
-    width = Counter(map(len, body)).most_common(1)[0][0]
+    width = mode(map(len, body))
     kinds = [usual_kind([row[i] for row in body if i < len(row)]) for i in range(width)]
-    used = [i for i, kind in enumerate(kinds) if kind is not Kind.BLANK]
+    used = [i for i, kind in enumerate(kinds) if kind is not Kind.BLANK] or [0]
     filled = [number for number, row in enumerate(rows) if any(row) and number >= (skip_rows or 0)]
     padded = [row + [""] * (width - len(row)) for row in rows]
 
-    runs = zip(filled, [*filled[1:], filled[-1]], strict=True)
-    start = next(
-        (a for a, b in runs if _is_data(padded[a], kinds) and _is_data(padded[b], kinds)),
-        filled[-1],
-    )
-    above = [
-        n
-        for n in filled
-        if n < start
-        and not _is_data(padded[n], kinds)
-        and any(kind_of(cell) is not Kind.BLANK for cell in rows[n])
-    ]
+    data = {n for n in filled if _is_data(padded[n], kinds)}
+    start = next((a for a, b in pairwise(filled) if {a, b} <= data), filled[-1])
+    above = [n for n in filled if n < start and n not in data]
+    above = [n for n in above if usual_kind(rows[n]) is not Kind.BLANK]
+    candidates = [n for n in above if _covers(padded[n], used) or is_only_time_name(rows[n][0])]
     if skip_rows is not None:
         candidates = filled[:1]
-    elif not (candidates := [n for n in above if _covers(padded[n], used)]):
-        if _is_numbering(padded[start]) or _lacks_digits(padded[start], body):
-            candidates = [start]
-        elif Kind.DATE in kinds and above and is_time_name(padded[above[-1]][0]):
-            candidates = above[-1:]  # a header, though it is too short
-        else:
-            first = next(n for n in filled if n == start or _is_data(padded[n], kinds))
-            note = "The file has no header, so its columns are named by their position."
-            return Layout(None, first, width, [*_skipped(filled, first), note])
+    elif not candidates and _is_numbering(rows[start]):
+        candidates = [start]
+    top = max(candidates, key=lambda n: (_merit(padded[n], used), n), default=min(data | {start}))
+    if skipped := filled.index(top):
+        context.notes.append(f"Skipped {counted(skipped, 'row')} above the table.")
+    if not candidates:
+        context.notes.append("The file has no header, so its columns are named by their position.")
+        return None, top, width
 
-    top = max(candidates, key=lambda n: (_header_merit(padded[n], used), n))
-    following = filled[filled.index(top) + 1 :]
+    following = filled[skipped + 1 :]
     below = list(takewhile(lambda n: n in above and not _holds_numbers(padded[n], used), following))
-    header = _complete(
-        rows[top],
-        [padded[top - 1]] if top - 1 in above else [],
-        [padded[n] for n in below],
-        used,
-    )
-    notes = _skipped(filled, top)
     if below:
-        notes.append(f"Took {counted(len(below), 'row')} below the header for units or labels.")
-    return Layout(header, max([top, *below]) + 1, width, notes)
+        count = counted(len(below), "row")
+        context.notes.append(f"Took {count} below the header for units or labels.")
+    upper = [padded[top - 1]] if top - 1 in above else []
+    header = _complete(rows[top], upper, [padded[n] for n in below], used)
+    return header, max([top, *below]) + 1, width
 
 
 def typical_rows(rows: list[Row]) -> list[Row]:
@@ -95,7 +66,7 @@ def typical_rows(rows: list[Row]) -> list[Row]:
 
 
 def name_columns(header: Row | None, width: int, context: Context) -> tuple[Row, frozenset[str]]:
-    """Distinct names, and those of them that stand in for a blank."""
+    """Distinct names, and those that stand in for a blank. Refuses if one is asked for in vain."""
     given = [*(header or []), *[""] * width][:width]
     counts = Counter(given)
     names = [
@@ -104,22 +75,27 @@ def name_columns(header: Row | None, width: int, context: Context) -> tuple[Row,
     ]
     if len(set(names)) < width:
         raise UserError("its column names repeat; give each column a name of its own")
-    for name, count in counts.items():
-        if name and count > 1:
-            context.notes.append(f"{count} columns are named {name!r}, so each has its position.")
+    if twice := next((name for name in given if name and counts[name] > 1), None):
+        context.notes.append(f"Columns that share a name, as {twice!r}, each have their position.")
+    for name in () if times_among(names) else context.required:
+        find_name(name, names)
     blank = [name for name, cell in zip(names, given, strict=True) if not cell]
     return names, frozenset(blank if header is not None else ())
 
 
+def times_among(names: Row) -> dict[str, str]:
+    """The time that each name gives, if most are dates, years or numbered steps such as d_12."""
+    pattern = re.compile(r"(?:d|day|t|w|week|step)_? ?(\d+)|((?:19|20)\d\d)", re.IGNORECASE)
+    times = {name: name for name in names if kind_of(name) is Kind.DATE}
+    times |= {name: match[1] or match[2] for name in names if (match := pattern.fullmatch(name))}
+    return times if len(times) > max(2, len(names) / 2) else {}
+
+
 def _is_data(row: Row, kinds: list[Kind]) -> bool:
     if Kind.DATE in kinds:
-        return _has_date(row, kinds)
+        return kind_of(row[kinds.index(Kind.DATE)]) is Kind.DATE
     found = {kind_of(cell) for cell, kind in zip(row, kinds, strict=False) if kind is Kind.NUMBER}
     return found - {Kind.BLANK} == {Kind.NUMBER} and not any(map(is_only_time_name, row))
-
-
-def _has_date(row: Row, kinds: list[Kind]) -> bool:
-    return Kind.DATE in kinds and kind_of(row[kinds.index(Kind.DATE)]) is Kind.DATE
 
 
 def _holds_numbers(row: Row, used: list[int]) -> bool:
@@ -134,35 +110,19 @@ def _covers(row: Row, used: list[int]) -> bool:
 
 def _is_numbering(row: Row) -> bool:
     """Whether the row is a header of positions or of years."""
-    cells = [cell for cell in row if kind_of(cell) is Kind.NUMBER]
-    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
-        return False
-    numbers = list(map(int, cells))
-    is_start = numbers[0] == 0 or 1800 < numbers[0] < 2100
-    return is_start and all(b == a + 1 for a, b in pairwise(numbers))
+    numbers = [int(cell) for cell in row if re.fullmatch(r"\d{1,4}", cell)]
+    is_start = len(numbers) > 1 and (numbers[0] == 0 or 1800 < numbers[0] < 2100)
+    is_whole = len(numbers) == list(map(kind_of, row)).count(Kind.NUMBER)
+    return is_start and is_whole and all(b == a + 1 for a, b in pairwise(numbers))
 
 
-def _lacks_digits(row: Row, body: list[Row]) -> bool:
-    """Whether the row has a plain word above codes, such as dates in a spelling of their own."""
-    return any(
-        re.fullmatch(r"\D+", cell)
-        and kind_of(cell) is Kind.WORD
-        and all(re.search(r"\d\D+\d", other) and kind_of(other) is Kind.WORD for other in column)
-        for cell, *column in zip(row, *body, strict=False)
-    )
-
-
-def _header_merit(row: Row, used: list[int]) -> tuple[bool, int, int]:
+def _merit(row: Row, used: list[int]) -> tuple[bool, bool, int, int]:
     """A header names the times, has more names than a row of groups or units, and no spare ones."""
-    names = {row[i] for i in used if kind_of(row[i]) is Kind.WORD and not _is_unit(row[i])}
+    names = {row[i] for i in used if kind_of(row[i]) is Kind.WORD and not _UNIT.fullmatch(row[i])}
     spare = sum(map(bool, row)) - sum(bool(row[i]) for i in used)
     is_label = row[0].endswith(":") or spare > len(used)
-    return any(map(is_only_time_name, names)) and not is_label, len(names), -spare
-
-
-def _is_unit(cell: str) -> bool:
-    is_shaped = re.fullmatch(r"[(\[°%].*|\S{1,3}/\S{1,3}|[Dd]eg ?\w?", cell)
-    return bool(is_shaped) or (cell.casefold() in _UNITS and cell != "MM")  # MM is a month
+    names_times = any(map(is_only_time_name, names)) and not is_label
+    return _covers(row, used), names_times, len(names), -spare
 
 
 def _complete(header: Row, above: list[Row], below: list[Row], used: list[int]) -> Row:
@@ -184,8 +144,3 @@ def _complete(header: Row, above: list[Row], below: list[Row], used: list[int]) 
         if _covers(lower + [""] * used[-1], used) and len({*joined}) > len({*header}):
             return joined
     return header
-
-
-def _skipped(filled: list[int], first: int) -> list[str]:
-    count = filled.index(first)
-    return [f"Skipped {counted(count, 'row')} above the table."] if count else []

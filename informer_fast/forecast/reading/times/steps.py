@@ -9,12 +9,19 @@ from pandas.tseries.frequencies import to_offset
 
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.spacing import DAY, HOUR, SECOND, gaps_within, usual_gap
+from informer_fast.forecast.reading.times.spacing import (
+    DAY,
+    HOUR,
+    MONDAY,
+    SECOND,
+    WEEK,
+    gaps_within,
+    usual_gap,
+)
 from informer_fast.forecast.time_marks import freq_of, step_seconds
 
-_MINUTE, _WEEK, _MONTH = 60 * SECOND, 7 * DAY, 30.44 * DAY
-_MONDAY = 4 * DAY  # the first of 1970
-_LETTERS = {"w": _WEEK, "d": DAY, "h": HOUR, "t": _MINUTE, "s": SECOND}
+_MINUTE, _MONTH = 60 * SECOND, 30.44 * DAY
+_LETTERS = {"w": WEEK, "d": DAY, "h": HOUR, "t": _MINUTE, "s": SECOND}
 _ROUND_STEPS = np.array(
     [
         *(n * unit for unit in (100, 1000, 10_000, 100_000) for n in (1, 2, 5)),
@@ -45,7 +52,7 @@ def find_step(times: np.ndarray, codes: np.ndarray, context: Context) -> tuple[s
     if step is None and (
         length := _claimed_length(claim) if claim else hinted and fixed_length(hinted)
     ):
-        times = times - (times - _MONDAY) % length
+        times = times - (times - MONDAY) % length
         step = _name(length, times)
         context.notes.append(f"The times have no step, so each counts for the {step} it falls in.")
     if step is None:
@@ -63,7 +70,7 @@ def fixed_length(step: str) -> int | None:
     """In microseconds; None for a step that follows the calendar."""
     offset = to_offset(step)
     if isinstance(offset, pd.offsets.Week | pd.offsets.Day):
-        return offset.n * (_WEEK if isinstance(offset, pd.offsets.Week) else DAY)
+        return offset.n * (WEEK if isinstance(offset, pd.offsets.Week) else DAY)
     return offset.nanos // 1000 if isinstance(offset, pd.offsets.Tick) else None
 
 
@@ -152,9 +159,9 @@ def _rounded(length: float, finest: int) -> int:
 def _name(length: int | None, times: np.ndarray) -> str | None:
     if length is None:
         return None
-    if length % _WEEK == 0:
+    if length % WEEK == 0:
         weekday = int(np.bincount(_index(times).day_of_week).argmax())
-        return pd.offsets.Week(length // _WEEK, weekday=weekday).freqstr
+        return pd.offsets.Week(length // WEEK, weekday=weekday).freqstr
     if length % DAY == 0:
         return pd.offsets.Day(length // DAY).freqstr
     return to_offset(pd.Timedelta(microseconds=length)).freqstr

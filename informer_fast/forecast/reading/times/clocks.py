@@ -10,8 +10,8 @@ from informer_fast.forecast.data.table import Clock
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Quote
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.dates import Stamps
-from informer_fast.forecast.reading.spacing import DAY, gaps_within, uneven, usual_gap
+from informer_fast.forecast.reading.times.spacing import DAY, gaps_within, uneven, usual_gap
+from informer_fast.forecast.reading.times.text import Times
 
 # One zone for each common rule of when clocks change. Only the rule matters, not the place.
 _RULES = (
@@ -21,31 +21,36 @@ _RULES = (
 
 
 def on_one_clock(
-    stamps: Stamps, codes: np.ndarray, quote: Quote, context: Context
+    times: Times, codes: np.ndarray, quote: Quote, context: Context
 ) -> tuple[np.ndarray, Clock | None]:
     """The times in microseconds, and how to get the file's own back if they differ."""
-    zone = _checked(context.choice("timezone")) or stamps.zone
-    has_offsets = stamps.offsets is not None
-    if has_offsets:
-        stamps = _in_zone(_with_all_offsets(stamps, quote), zone)
-    wall = stamps.wall.view(np.int64)
+    zone = _checked(context.choice("timezone")) or times.zone
+    has_offsets = times.offsets is not None
+    if times.offsets is not None:
+        if (bare := np.isnat(times.offsets)).any() and times.offsets[~bare].any():
+            raise UserError(f"{quote(int(bare.argmax()))} has no UTC offset, but other rows do")
+        times = Times(times.wall, np.where(bare, np.timedelta64(0, "us"), times.offsets))
+        if zone:
+            local = pd.DatetimeIndex(times.instants, tz="UTC").tz_convert(zone).tz_localize(None)
+            times = Times(local.to_numpy("M8[us]"), local.to_numpy("M8[us]") - times.instants)
+    wall = times.wall.view(np.int64)
     wall_gaps = gaps_within(wall, codes)
     is_daily = usual_gap(wall_gaps) > 0.9 * DAY
     if not has_offsets and not is_daily:
-        stamps, zone = _with_daylight_saving(stamps, codes, wall_gaps, zone, quote, context)
-    if stamps.offsets is None:
+        times, zone = _with_daylight_saving(times, codes, zone, quote, context)
+    if times.offsets is None:
         return wall, None
 
-    instants = stamps.instants.view(np.int64)
+    instants = times.instants.view(np.int64)
     if _off_beat(wall_gaps) < _off_beat(gaps_within(instants, codes)):
         context.notes.append("The steps follow the local clock, so its UTC offsets are dropped.")
         return wall, None
-    first, last = (stamps.offsets[row].item() for row in (instants.argmin(), instants.argmax()))
+    first, last = (times.offsets[row].item() for row in (instants.argmin(), instants.argmax()))
     # An earlier file's offset holds, so that an hour of the day means the same in both.
     hinted = None if is_daily else context.hints.get("utc_offset")
     offset = first if hinted is None else timedelta(seconds=hinted)
     context.conventions["utc_offset"] = offset.total_seconds()
-    if has_offsets and (stamps.offsets != np.timedelta64(offset)).any():
+    if has_offsets and (times.offsets != np.timedelta64(offset)).any():
         context.notes.append(f"All times are taken at {timezone(offset)}.")
     return instants + offset // timedelta(microseconds=1), Clock(offset, zone or last, has_offsets)
 
@@ -62,34 +67,12 @@ def _checked(zone: str | None) -> str | None:
         raise UserError(f"--timezone must be a zone such as Europe/Paris, not {zone!r}") from None
 
 
-def _with_all_offsets(stamps: Stamps, quote: Quote) -> Stamps:
-    assert stamps.offsets is not None
-    if not (bare := np.isnat(stamps.offsets)).any():
-        return stamps
-    if stamps.offsets[~bare].any():
-        raise UserError(f"{quote(int(bare.argmax()))} has no UTC offset, but other rows do; add it")
-    return Stamps(stamps.wall, np.zeros_like(stamps.offsets))
-
-
-def _in_zone(stamps: Stamps, zone: str | None) -> Stamps:
-    if zone is None:
-        return stamps
-    local = pd.DatetimeIndex(stamps.instants, tz="UTC").tz_convert(zone).tz_localize(None)
-    wall = local.to_numpy("datetime64[us]")
-    return Stamps(wall, wall - stamps.instants)
-
-
 def _with_daylight_saving(
-    stamps: Stamps,
-    codes: np.ndarray,
-    gaps: np.ndarray,
-    zone: str | None,
-    quote: Quote,
-    context: Context,
-) -> tuple[Stamps, str | None]:
+    times: Times, codes: np.ndarray, zone: str | None, quote: Quote, context: Context
+) -> tuple[Times, str | None]:
     """Gives bare times the offsets of `zone`, or of a rule whose changes the file shows."""
     if known := zone or context.hints.get("daylight_saving"):
-        local = _localise(stamps.wall, codes, known)
+        local = _localise(times.wall, codes, known)
         if not (skipped := np.isnat(local.instants)).any():
             context.conventions["daylight_saving"] = known
             return local, known
@@ -98,25 +81,28 @@ def _with_daylight_saving(
                 f"{quote(int(skipped.argmax()))} does not exist in {zone}, where the clocks went "
                 "forward; the file may keep standard time or UTC, so leave out --timezone"
             )
-    flaws = uneven(gaps).sum()
-    for rule in _RULES if flaws else ():
-        local = _localise(stamps.wall, codes, rule)
+    gaps = gaps_within(times.wall.view(np.int64), codes)
+    for rule in _RULES if uneven(gaps).any() else ():
+        local = _localise(times.wall, codes, rule)
         if np.isnat(local.instants).any():
             continue
         own = gaps_within(local.instants.view(np.int64), codes)
+        repeats = (own == 0).sum() < (gaps == 0).sum()
         # Among many gaps, one may fall on the skipped hour by chance.
-        is_telling = uneven(own).mean() < 0.01 or (own == 0).sum() < (gaps == 0).sum()
-        if uneven(own).sum() < flaws and is_telling:
-            context.conventions["daylight_saving"] = rule
-            context.notes.append(
-                f"The clock changes for daylight saving as in {rule}, so no hour is missing or "
-                "repeated. Pass --timezone UTC if it does not."
+        if uneven(own).sum() >= uneven(gaps).sum() or not (repeats or uneven(own).mean() < 0.01):
+            continue
+        if not repeats and np.ptp(times.wall) < np.timedelta64(350, "D"):
+            raise UserError(
+                f"an hour is missing just when the clocks go forward in {rule}. If they did, pass "
+                f"--timezone {rule} or your own zone; if it is a gap, pass --timezone UTC"
             )
-            return local, rule
-    return stamps, None
+        context.conventions["daylight_saving"] = rule
+        context.notes.append(f"The clock changes for daylight saving as in {rule}; see --timezone.")
+        return local, rule
+    return times, None
 
 
-def _localise(wall: np.ndarray, codes: np.ndarray, zone: str) -> Stamps:
+def _localise(wall: np.ndarray, codes: np.ndarray, zone: str) -> Times:
     """The offsets are NaT for times that the zone skips."""
     summer, winter = (
         pd.DatetimeIndex(wall)
@@ -135,4 +121,4 @@ def _localise(wall: np.ndarray, codes: np.ndarray, zone: str) -> Stamps:
     second_pass = rows[(twice["again"] | went_back).to_numpy(bool)]
     offsets = wall - summer
     offsets[second_pass] = (wall - winter)[second_pass]
-    return Stamps(wall, offsets)
+    return Times(wall, offsets)

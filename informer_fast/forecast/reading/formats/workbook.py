@@ -14,13 +14,7 @@ from informer_fast.forecast.data.table import listed
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, Column, trimmed
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.layout import (
-    TOP_ROWS,
-    Row,
-    find_layout,
-    name_columns,
-    typical_rows,
-)
+from informer_fast.forecast.reading.formats import header
 from informer_fast.forecast.reading.memory import require_memory
 
 _PEAK_PER_BYTE = 4  # of the unpacked XML
@@ -37,13 +31,11 @@ def read_workbook(path: Path, context: Context) -> Cells:
     except (CalamineError, zipfile.BadZipFile) as error:
         raise UserError(f"it is not a workbook that can be opened ({error})") from None
 
-    skip_rows = context.options.skip_rows
-    layout = find_layout(_as_text(rows[: TOP_ROWS + (skip_rows or 0)]), skip_rows)
-    context.notes.extend(layout.notes)
-    names, unnamed = name_columns(layout.header, layout.width, context)
-    body = rows[layout.first_row :]
-    columns = {name: _column([row[i] for row in body]) for i, name in enumerate(names)}
-    return Cells(columns, np.arange(layout.first_row, len(rows)) + 1, unnamed=unnamed)
+    top = _as_text(rows[: header.TOP_ROWS + (context.options.skip_rows or 0)])
+    given, first_row, width = header.find_header(top, context)
+    names, unnamed = header.name_columns(given, width, context)
+    columns = {name: _column([row[i] for row in rows[first_row:]]) for i, name in enumerate(names)}
+    return Cells(columns, np.arange(first_row, len(rows)) + 1, unnamed=unnamed)
 
 
 def _choose_sheet(book: CalamineWorkbook, context: Context) -> str:
@@ -58,7 +50,8 @@ def _choose_sheet(book: CalamineWorkbook, context: Context) -> str:
     if wanted in book.sheet_names:
         names = [str(wanted)]
     elif len(names) > 1:
-        sizes = {name: len(typical_rows(_as_text(_rows(book, name, TOP_ROWS)))) for name in names}
+        tops = {name: _as_text(_rows(book, name, header.TOP_ROWS)) for name in names}
+        sizes = {name: len(header.typical_rows(top)) for name, top in tops.items()}
         # Sheets of notes and summaries hold a few numbers too.
         names = [name for name in names if 4 * sizes[name] > max(sizes.values())]
     if len(names) != 1:
@@ -75,7 +68,7 @@ def _rows(book: CalamineWorkbook, name: str, count: int | None = None) -> list[l
     return sheet.to_python(skip_empty_area=False, nrows=count)
 
 
-def _as_text(rows: list[list[Any]]) -> list[Row]:
+def _as_text(rows: list[list[Any]]) -> list[header.Row]:
     return [[_text(cell) for cell in row] for row in rows]
 
 

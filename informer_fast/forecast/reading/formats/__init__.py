@@ -10,65 +10,52 @@ import pyarrow.parquet
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Cells, Column, trimmed
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.delimited import decode, split_text
-from informer_fast.forecast.reading.layout import name_columns
-from informer_fast.forecast.reading.memory import PEAK_PER_BYTE, PEAK_PER_CELL, require_memory
+from informer_fast.forecast.reading.formats.header import name_columns
+from informer_fast.forecast.reading.formats.text import read_text
+from informer_fast.forecast.reading.memory import PEAK_PER_CELL, require_memory
 
 
 def open_source(source: Path | pd.DataFrame, context: Context) -> Cells:
     if isinstance(source, pd.DataFrame):
+        require_memory(PEAK_PER_CELL / 2 * source.size, f"reading {source.size} cells")
         return _from_frame(source, context)
     try:
         with source.open("rb") as file:
             signature = file.read(4)
         if signature == b"PAR1":
-            return _from_frame(_read_parquet(source), context)
+            return _read_parquet(source, context)
         if signature in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
             # Here, so that other sources neither need its library nor wait for it.
-            from informer_fast.forecast.reading.workbook import read_workbook
+            from informer_fast.forecast.reading.formats.workbook import read_workbook
 
             return read_workbook(source, context)
-        return split_text(decode(_read_bytes(source), context), context)
+        return read_text(source, context)
     except (OSError, pa.ArrowInvalid) as error:
         raise UserError(f"it cannot be read ({error})") from None
 
 
-def _read_bytes(path: Path) -> bytes:
-    """Unpacked, if the name ends in .gz, .bz2, .zst or .lz4."""
-    require_memory(PEAK_PER_BYTE * path.stat().st_size, "reading it")
-    blocks: list[bytes] = []
-    with pa.input_stream(path) as stream:
-        while block := stream.read(1 << 24):
-            blocks.append(block)
-            require_memory((PEAK_PER_BYTE - 1) * sum(map(len, blocks)), "the part unpacked so far")
-    return b"".join(blocks)
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
+def _read_parquet(path: Path, context: Context) -> Cells:
     with pyarrow.parquet.ParquetFile(path) as file:
         rows, width = file.metadata.num_rows, file.metadata.num_columns
         require_memory(PEAK_PER_CELL * rows * width, f"reading {rows} rows by {width} columns")
-        return file.read().to_pandas()
+        _from_frame(file.schema_arrow.empty_table().to_pandas(), context)  # checks the names
+        return _from_frame(file.read().to_pandas(), context)
 
 
 def _from_frame(frame: pd.DataFrame, context: Context) -> Cells:
-    if frame.empty:
-        raise UserError("it is empty")
-    require_memory(PEAK_PER_CELL / 2 * frame.size, f"reading {frame.size} cells")
     header, columns = [], []
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
         # Unnamed integers are row numbers, perhaps of a frame that was filtered.
-        if name is not None or index.dtype.kind not in "iu":
-            if name is not None and name in frame.columns:
-                continue
+        if index.dtype.kind not in "iu" if name is None else name not in frame.columns:
             header.append(str(name if name is not None else f"index {level or ''}").strip())
-            columns.append(_column(pd.Series(index)))
+            columns.append(pd.Series(index))
     for label, values in frame.items():
         header.append(" ".join(map(str, label if isinstance(label, tuple) else [label])).strip())
-        columns.append(_column(values))
+        columns.append(values)
     names, unnamed = name_columns(header, len(header), context)
-    return Cells(dict(zip(names, columns, strict=True)), np.arange(len(frame)), unnamed=unnamed)
+    typed = dict(zip(names, map(_column, columns), strict=True))
+    return Cells(typed, np.arange(len(frame)), unnamed=unnamed)
 
 
 def _column(values: pd.Series) -> Column:

@@ -3,20 +3,14 @@
 import re
 
 import numpy as np
-import pandas as pd
 
+from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading import vocabulary
 from informer_fast.forecast.reading.cells import Column, distinct
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.dates import Stamps, as_duration
-from informer_fast.forecast.reading.days import NOT_A_TIME
-from informer_fast.forecast.reading.vocabulary import (
-    CLOCK_NAMES,
-    COUNTER_NAMES,
-    MONTHS,
-    PARTS,
-    fold,
-    is_time_name,
-)
+from informer_fast.forecast.reading.times.days import NOT_A_TIME, full_years
+from informer_fast.forecast.reading.times.text import Times, as_duration
+from informer_fast.forecast.reading.vocabulary import MONTHS, PARTS, is_time_name, plain_words
 
 _EPOCH_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 _RANGES = {"year": (1, 9999), "month": (1, 12), "day": (1, 31), "hour": (0, 2400)}
@@ -24,14 +18,14 @@ _RANGES |= {"minute": (0, 59), "second": (0, 60), "day_of_year": (1, 366), "week
 _RANGES |= {"quarter": (1, 4)}
 # A part counts only if one of these does.
 _NEEDS = {
-    "day": ["month"],
-    "hour": ["day", "day_of_year"],
-    "minute": ["hour"],
-    "second": ["minute"],
+    "day": {"month"},
+    "hour": {"day", "day_of_year"},
+    "minute": {"hour"},
+    "second": {"minute"},
 }
 
 
-def from_number(name: str, values: np.ndarray, is_sure: bool, context: Context) -> Stamps | None:
+def from_number(name: str, values: np.ndarray, is_sure: bool, context: Context) -> Times | None:
     """The times that one column of numbers stands for, if it does."""
     known = values[np.isfinite(values)]
     if not len(known) or context.hints.get("counts") == name:
@@ -39,28 +33,34 @@ def from_number(name: str, values: np.ndarray, is_sure: bool, context: Context) 
     is_named = is_sure or is_time_name(name)
     middle = float(np.median(known))
     digits = len(str(int(middle)))
-    may_count = fold(name) in COUNTER_NAMES | CLOCK_NAMES  # as "time" in seconds from a start
+    label = plain_words(name)
+    may_count = label in vocabulary.COUNTER_NAMES | vocabulary.CLOCK_NAMES  # as seconds do
 
-    if (known == np.rint(known)).all() and digits in (4, 6, 8, 10, 12, 14):
-        year = middle // 10 ** (digits - 4)
-        is_time = 1500 <= year <= 2200
-        if digits == 4:  # any such number is a valid year, so it takes more to believe it
-            is_time = (is_named and not may_count) or (is_time and is_counter(values))
-            is_time &= known.min() >= 1000
-        wall = _from_digits(values, digits, by_week=fold(name) in PARTS["week"])
-        if is_time and np.isnat(wall[np.isfinite(values)]).mean() <= 0.02:
-            return Stamps(wall)
+    is_whole = (known == np.rint(known)).all()
+    if is_whole and digits == 4 and known.min() >= 1000 and known.max() <= 2200:
+        says_years = not (PARTS["year"] | vocabulary.DATE_NAMES | {"ds"}).isdisjoint(label.split())
+        if says_years or (is_sure and context.hints.get("step")):
+            return Times(_from_digits(values, digits, by_week=False))
+        if is_counter(values) and label not in vocabulary.COUNTER_NAMES - {"t", "time"}:
+            raise UserError(
+                f"column {name!r} runs from {known.min():.0f} to {known.max():.0f}. Pass "
+                "--date_format %Y if these are years, or --time_col none if they count the rows"
+            )
+    if is_whole and digits in (6, 8, 10, 12, 14) and 1500 <= middle // 10 ** (digits - 4) <= 2200:
+        wall = _from_digits(values, digits, by_week=label in PARTS["week"])
+        if np.isnat(wall[np.isfinite(values)]).mean() <= 0.02:
+            return Times(wall)
     if not is_named and not is_counter(values):
         return None
     for unit, per_second in _EPOCH_UNITS.items():
         if (1e8 if is_named else 9e8) < middle / per_second < 4e9:
             context.notes.append(f"Read {name!r} as {unit} since 1970, in UTC.")
             wall = np.datetime64(0, "us") + as_duration(values / per_second)
-            return Stamps(wall, np.zeros(len(wall), "timedelta64[us]"))
+            return Times(wall, np.zeros(len(wall), "timedelta64[us]"))
     low, high = (36_526, 50_000) if may_count else (10_000, 80_000)  # 2000 to 2036, 1927 to 2119
     if is_named and ((low < known) & (known < high)).mean() > 0.95:
         context.notes.append(f"Read {name!r} as a spreadsheet's days since 1900.")
-        return Stamps(np.datetime64("1899-12-30", "us") + as_duration(np.rint(values * 86400)))
+        return Times(np.datetime64("1899-12-30", "us") + as_duration(np.rint(values * 86400)))
     return None
 
 
@@ -78,7 +78,7 @@ def parts_among(samples: dict[str, list[str]]) -> dict[str, str]:
     """The column for each part of a date, from names and sampled cells; none without a year."""
     parts: dict[str, str] = {}
     for name, texts in samples.items():
-        folded = fold(name)
+        folded = plain_words(name)
         part = next((part for part, names in PARTS.items() if folded in names), None)
         if folded == "mm" and "month" in parts:
             part = "minute"
@@ -87,16 +87,11 @@ def parts_among(samples: dict[str, list[str]]) -> dict[str, str]:
             low, high = _RANGES[part]
             if len(texts) and ((low <= numbers) & (numbers <= high)).mean() > 0.7:
                 parts[part] = name
-    if "day" in parts and "month" in parts:
-        spare: list[str] = ["day_of_year", "week", "quarter"]
-    else:
-        finest: list[str] = [
-            part for part in ("day_of_year", "week", "month", "quarter") if part in parts
-        ]
-        spare = finest[1:]
-    parts = {part: parts[part] for part in PARTS if part in parts and part not in spare}
+    finest = [part for part in ("day_of_year", "week", "month", "quarter") if part in parts]
+    chosen = "month" if parts.keys() >= {"day", "month"} else next(iter(finest), None)
+    parts = {p: parts[p] for p in PARTS if p in parts and (p == chosen or p not in finest)}
     for part, needs in _NEEDS.items():
-        if not any(need in parts for need in needs):
+        if needs.isdisjoint(parts):
             parts.pop(part, None)
     return parts if "year" in parts and len(parts) > 1 else {}
 
@@ -106,8 +101,8 @@ def from_parts(columns: dict[str, Column]) -> np.ndarray:
     for part, column in columns.items():
         codes, texts = distinct(column)
         parts[part] = np.array([_part_number(text) for text in texts])[codes]
-    year = parts["year"]
-    parts["year"] = np.where(year < 100, year + np.where(year < 50, 2000, 1900), year)
+    if (short := parts["year"] < 100).any():
+        parts["year"][short] = full_years(parts["year"][short])
     return _assemble(parts)
 
 
@@ -115,16 +110,14 @@ def hours_of(values: np.ndarray, per_hour: int = 1) -> np.ndarray:
     """Hours, minutes or seconds as a duration. Hours may be written as 1330 for 13:30."""
     if per_hour == 1 and (values >= 100).any():
         values = np.where(values % 100 < 60, values // 100 + values % 100 / 60, np.nan)
-    limit = 25 if per_hour == 1 else 60
-    return as_duration(
-        np.where((values >= 0) & (values <= limit), values * 3600 / per_hour, np.nan)
-    )
+    is_valid = (values >= 0) & (values <= (25 if per_hour == 1 else 60))
+    return as_duration(np.where(is_valid, values * 3600 / per_hour, np.nan))
 
 
 def _part_number(text: str) -> float:
     if match := re.fullmatch(r"[QWqw]?(\d+(\.\d+)?)", text):
         return float(match[1])
-    return MONTHS.get(fold(text), np.nan)
+    return MONTHS.get(plain_words(text), np.nan)
 
 
 def _from_digits(values: np.ndarray, digits: int, by_week: bool) -> np.ndarray:
@@ -145,9 +138,7 @@ def _assemble(parts: dict[str, np.ndarray]) -> np.ndarray:
     if "day" in whole:
         valid &= days.astype("datetime64[M]") == months
     if "week" in whole:  # ISO: the first week is the one with 4 January
-        days = (
-            days + 3 - pd.DatetimeIndex(days + 3).day_of_week.to_numpy() + 7 * (whole["week"] - 1)
-        )
+        days = np.busday_offset(days + 3, whole["week"] - 1, roll="backward", weekmask="Mon")
     wall = days.astype("datetime64[us]")
     for part, per_hour in (("hour", 1), ("minute", 60), ("second", 3600)):
         if part in parts:

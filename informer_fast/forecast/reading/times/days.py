@@ -1,7 +1,6 @@
 """Reads days that are not ISO, and settles whether the day, the month or the year comes first."""
 
 import re
-from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading.cells import Quote
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.vocabulary import MONTHS, fold
+from informer_fast.forecast.reading.vocabulary import MONTHS, plain_words
 
 NOT_A_TIME = np.datetime64("NaT", "us")
 
@@ -68,8 +67,15 @@ def by_format(texts: list[str] | pd.Series, pattern: str) -> np.ndarray:
     return times.dt.tz_localize(None).to_numpy("datetime64[us]")
 
 
+def full_years(short: np.ndarray) -> np.ndarray:
+    """Years of two digits as one unbroken span, which ends between 1950 and 2049."""
+    years = np.unique(short[~np.isnan(short)])
+    last = years[np.diff(years, append=years[0] + 100).argmax()]
+    return (2000 if last < 50 else 1900) + last - (last - short) % 100
+
+
 def _tokens(day: str) -> str:
-    found = re.findall(r"\d+|[^\W\d]+", fold(re.sub(r"[()\[\]]", " ", day)))
+    found = re.findall(r"\d+|[^\W\d]+", plain_words(re.sub(r"[()\[\]]", " ", day)))
     months = [i for i, token in enumerate(found) if token in MONTHS]
     tokens = []
     for i, token in enumerate(found):
@@ -90,8 +96,9 @@ def _days(tokens: list[str], form: str) -> np.ndarray:
     days = pd.DatetimeIndex(by_format(fitting, form))
     if form == "M%m %y" and days.month.nunique() < min(days.year.nunique(), 4):
         return np.full(len(days), NOT_A_TIME)  # "Jan 05, Jan 06" are days that lack a year
-    if "%y" in form:  # strptime puts 1968 in 2068
-        days = days.where(~(days.year > date.today().year + 10), days - pd.DateOffset(years=100))
+    if "%y" in form and days.notna().any():
+        short = days.year.to_numpy(float) % 100
+        days = days.where(~(full_years(short) < days.year), days - pd.DateOffset(years=100))
     return days.to_numpy("datetime64[us]")
 
 

@@ -1,0 +1,1 @@
+"""From rows with times to series on a regular grid."""
