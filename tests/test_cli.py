@@ -338,4 +338,4 @@ def test_the_launcher_s_package_still_has_its_names():
 def test_the_process_exits_with_status_2_and_no_traceback():
     result = launch("train small.csv --target load")
     assert result.returncode == 2
-    assert result.stderr.startswith("informer-fast: error: there is no column 'load'")
+    assert result.stderr.startswith("informer-fast: error: small.csv: there is no column 'load'")

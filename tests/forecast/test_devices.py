@@ -73,3 +73,9 @@ def test_training_along_the_triton_route_gives_the_cpu_s_scores(workspace):
         for backend in ("cpu", "triton")
     )
     assert triton == pytest.approx(cpu, rel=1e-3)
+
+
+def test_a_container_s_memory_limit_counts(monkeypatch):
+    monkeypatch.setattr("informer_fast.forecast.training.devices.memory_limits", lambda: (2**26, 0))
+    with pytest.raises(UserError, match=r"cpu has 0\.1 GiB"):
+        plan_for(small_frame(), model="informer", pred_len=6)

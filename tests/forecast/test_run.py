@@ -114,6 +114,13 @@ def test_closed_hours_get_no_forecast_and_no_place_in_the_season():
     assert run.settings.season == 9
 
 
+def test_a_day_on_which_one_series_is_closed_is_left_out_of_its_forecast():
+    frame = small_frame(step="D")
+    both = panel(open=frame, shut=frame[frame["date"].dt.day_of_week < 6])
+    forecast = tiny_run(both, target="b").predict(both)
+    assert forecast.groupby("site").size().to_dict() == {"open": 6, "shut": 5}
+
+
 def test_forecast_times_keep_the_zone_and_cross_a_clock_change():
     times = pd.date_range(end="2024-03-31 00:00", periods=300, freq="h", tz="Europe/Paris")
     frame = small_frame().assign(date=times)

@@ -216,7 +216,7 @@ def test_memory_does_not_grow_with_the_windows():
 def test_the_default_history_spans_gaps_that_come_every_day(hours):
     frame = small_frame(2400)
     frame["b"] = frame["b"].where(frame["date"].dt.hour.isin(hours))
-    assert plan_for(frame, target="b").record.settings.seq_len >= 7 * 24
+    assert plan_for(frame, target="b", gaps="missing").record.settings.seq_len >= 7 * 24
 
 
 def test_advice_for_a_short_file_leaves_the_history_open():

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
 
 from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.reading.memory import memory_limits
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.training.process_group import local_rank, process_count
 from informer_fast.kernels import dispatch
@@ -123,7 +123,7 @@ def check_memory(settings: Settings, schema: Schema, n_windows: int, device: tor
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
     else:
-        memory = psutil.virtual_memory().total
+        memory = memory_limits()[0]
     weights_need, batch_need, *others = needs.values()
     if (need := max(weights_need + batch_need, *others)) > memory:
         raise UserError(
