@@ -13,9 +13,17 @@ import safetensors.torch
 import torch
 
 from informer_fast import Informer, cli
+from informer_fast.forecast.data.marks import epoch_seconds, time_marks
 from informer_fast.forecast.results import arrays
-from informer_fast.forecast.time_marks import time_marks
-from tests.forecast.small import ROOT, TINY_FLAGS, command, read_json, small_frame, snapshot
+from tests.forecast.small import (
+    ROOT,
+    TINY_FLAGS,
+    command,
+    plan_for,
+    read_json,
+    small_frame,
+    snapshot,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +54,7 @@ def test_a_run_folder_agrees_with_itself_and_the_file(capsys):
     values = small_frame()[["a", "b", "OT"]].to_numpy()
     mean, deviation = (np.array(run["scaler"][name]) for name in ("mean", "deviation"))
     np.testing.assert_allclose([mean, deviation], [values[:210].mean(0), values[:210].std(0)])
-    assert (run["format_version"], run["schema"]["columns"]) == (2, ["a", "b", "OT"])
+    assert (run["format_version"], run["schema"]["columns"]) == (3, ["a", "b", "OT"])
     assert list(metrics["test"]) == [
         "model",
         "last_value",
@@ -78,7 +86,7 @@ def test_the_saved_weights_repeat_the_forecast_after_the_file(name, load):
     model.load_state_dict(load(f"run/{name}"))
     scaler = read_json("run/run.json")["scaler"]
     history = (small_frame().iloc[-24:, 1:].to_numpy() - scaler["mean"]) / scaler["deviation"]
-    marks = time_marks(small_frame(306).set_index("date").index, "timeF", "h")
+    marks = time_marks(epoch_seconds(pd.Index(small_frame(306)["date"])), "timeF", "h").numpy()
     inputs = history, marks[-30:-6], np.vstack([history[-8:], np.zeros((6, 3))]), marks[-14:]
     forecast = model(*(torch.tensor(x[None]).float() for x in inputs)).detach()
     np.testing.assert_allclose(np.load("run/real_prediction.npy"), forecast, atol=1e-5)
@@ -113,6 +121,31 @@ def test_a_published_command_line_runs_as_typed(capsys):
     assert output.endswith(
         scores + f"Saved the run in {folder}; its report is {folder}/report.html\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "freq"),
+    [
+        ({}, "h"),
+        ({"freq": "t"}, "t"),
+        ({"freq": "d"}, "d"),
+        ({"freq": "15min"}, "t"),
+        ({"data": "custom"}, "t"),
+    ],
+)
+def test_a_published_model_and_data_set_get_the_published_marks(options, freq):
+    options = {"model": "informer", "data": "WTH", "target": "OT"} | options
+    assert plan_for(small_frame(step="15min"), **options).record.schema.freq == freq
+
+
+def test_a_run_keeps_its_marks_in_scoring_and_fine_tuning(capsys):
+    small_frame(step="15min").to_csv("small.csv", index=False)
+    flags = "--data WTH --target OT --freq h --loss mae"
+    assert train(flags) == train(f"{flags} --is_training 0") == 0
+    assert capsys.readouterr().out.count("the published code") == 4
+    assert command("finetune run small.csv --out tuned") == 0
+    marks = torch.load("tuned/checkpoint.pth")["enc_embedding.temporal_embedding.embed.weight"]
+    assert marks.shape == (8, 4)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +303,9 @@ def test_doctor_s_status_is_the_command_s(monkeypatch):
     assert cli.main(["doctor"]) == 1
 
 
-@pytest.mark.parametrize("name", ["train", "predict", "evaluate", "finetune", "inspect", "doctor"])
+@pytest.mark.parametrize(
+    "name", ["train", "predict", "evaluate", "finetune", "inspect", "export", "backtest", "doctor"]
+)
 def test_help_is_printed(name, capsys):
     assert command(f"{name} --help") == 0
     assert capsys.readouterr().out.startswith(f"usage: informer-fast {name}")
@@ -303,4 +338,4 @@ def test_the_launcher_s_package_still_has_its_names():
 def test_the_process_exits_with_status_2_and_no_traceback():
     result = launch("train small.csv --target load")
     assert result.returncode == 2
-    assert result.stderr.startswith("informer-fast: error: there is no column 'load'")
+    assert result.stderr.startswith("informer-fast: error: small.csv: there is no column 'load'")

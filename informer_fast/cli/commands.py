@@ -1,6 +1,7 @@
 """What each command does. Each imports only what it needs: `inspect` does without torch."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from dataclasses import fields
@@ -45,7 +46,8 @@ def train(args: Namespace) -> int:
         run_job(job, options)
         return 0
     args.run = find_run(job, options)
-    reading = {name: options[name] for name in options.keys() & _names(ReadOptions) - {"cols"}}
+    names = options.keys() & (_names(ReadOptions) - {"cols", "freq"} | {"max_windows"})
+    reading = {name: options[name] for name in names}
     _print_scores(_open_run(args).evaluate(args.file, say=say, **reading))
     return 0
 
@@ -59,23 +61,41 @@ def finetune(args: Namespace) -> int:
 
 
 def predict(args: Namespace) -> int:
-    options = _options(args)
+    return _write_table(args, "predict")
+
+
+def backtest(args: Namespace) -> int:
+    return _write_table(args, "backtest", stride=args.stride)
+
+
+def _write_table(args: Namespace, method: str, **arguments: Any) -> int:
+    """Saves or prints the DataFrame that this method of the run returns."""
+    options = _options(args) | arguments
     if args.out and args.out.suffix.lower() in _OTHER_FORMATS:
         raise UserError(f"--out {args.out} would hold CSV text; end its name in .csv")
     from informer_fast.forecast.results.future import csv_bytes
-    from informer_fast.forecast.runs.folder import check_output, write_atomically
+    from informer_fast.forecast.runs.folder import write_file
 
-    if args.out:
-        check_output("--out", args.out, args.file, args.run)
-    frame = _open_run(args).predict(args.file, say=say if args.out else say_aside, **options)
-    if args.out:
-        write_atomically(args.out, csv_bytes(frame))
-        first, last = frame.iloc[[0, -1], 0]
-        say(f"Saved {len(frame)} rows, from {first} to {last}, in {args.out}")
-    else:
+    run, is_printed = _open_run(args), args.out is None or _is_standard_output(args.out)
+    if not is_printed:
+        run.check_output(args.out, args.file)
+    frame = getattr(run, method)(args.file, say=say_aside if is_printed else say, **options)
+    if is_printed:
         sys.stdout.buffer.write(csv_bytes(frame))
         sys.stdout.flush()
+    else:
+        write_file(args.out, csv_bytes(frame))
+        times = frame.iloc[:, 0]
+        say(f"Saved {len(frame)} rows, from {times.min()} to {times.max()}, in {args.out}")
     return 0
+
+
+def _is_standard_output(path: Path) -> bool:
+    """As /dev/stdout is. The command's other lines must then stay out of it."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except OSError:
+        return False
 
 
 def evaluate(args: Namespace) -> int:
@@ -86,6 +106,17 @@ def evaluate(args: Namespace) -> int:
         say(json.dumps(metrics, indent=2))
     else:
         _print_scores(metrics)
+    return 0
+
+
+def export(args: Namespace) -> int:
+    from informer_fast.forecast.runs.run import Run
+
+    tell = say_aside if _is_standard_output(args.out) else say
+    descriptions = Run(args.run, "cpu").export(args.out, say=tell)
+    tell(f"Saved {args.out}, with all names in its metadata")
+    for name, text in descriptions.items():
+        tell(f"  {name}: {text}")
     return 0
 
 

@@ -1,13 +1,13 @@
 """The settings that follow from the data, for whatever the user has left open."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from informer_fast.forecast.data.schema import Schema
-from informer_fast.forecast.data.splits import Split, window_counts
+from informer_fast.forecast.data.splits import SPLIT_FLAGS, Split, window_counts
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.time_marks import season_length
 
@@ -33,7 +33,8 @@ def choose_settings(
     given: Mapping[str, Any], schema: Schema, splits: Sequence[Split], ages: Sequence[np.ndarray]
 ) -> Settings:
     """`ages` has `rows_since_value` for each series. No value of a test row has any say."""
-    chosen = {"features": choose_features(given), "season": season_length(schema.step), **given}
+    season = season_length(schema.step, schema.rows_by_weekday)
+    chosen = {"features": choose_features(given), "season": season, **given}
     if chosen.get("model", HYBRID) != HYBRID:
         return Settings(**{"label_len": min(48, chosen.get("seq_len", 48)), **chosen})
 
@@ -64,7 +65,7 @@ def fine_tuning_settings(
 ) -> Settings:
     """The old run's, at a lower rate, and without those that belong to one file or one run."""
     fresh = {name: getattr(Settings, name) for name in ("data", "itr", "freeze")}
-    unchecked = dict.fromkeys(("enc_in", "dec_in", "c_out"))
+    unchecked = dict.fromkeys(("enc_in", "dec_in", "c_out", *SPLIT_FLAGS))
     rate = old.learning_rate * _FINE_TUNING_RATE
     settings = replace(old, **{**fresh, **unchecked, "learning_rate": rate, **given})
     if old.model != HYBRID:
@@ -92,3 +93,18 @@ def _schedule(settings: Settings, training_windows: int) -> dict[str, Any]:
     steps = int(np.clip(training_windows // settings.batch_size, 1, epoch_steps))
     epochs = int(np.clip(_FEWEST_STEPS // steps, _EPOCHS, _MOST_EPOCHS))
     return {"epoch_steps": epoch_steps, "train_epochs": epochs, "patience": epochs // 2}
+
+
+def idle_options(given: Mapping[str, Any]) -> Iterator[str]:
+    """A note for each option that was given but does not do what one might expect."""
+    model, features = given.get("model", HYBRID), choose_features(given)
+    unused = ["e_layers" if model == "informerstack" else "s_layers"]
+    idle = {
+        f"on --model {model}": unused + ["embed", "padding", "mix"] * (model == HYBRID),
+        "with --attn full": ["factor", "sampling", "backend"] * (given.get("attn") == "full"),
+        "with --features S": ["cols"] * (features == "S"),
+    }
+    for cause, names in idle.items():
+        yield from (f"--{name} has no effect {cause}" for name in names if name in given)
+    if "target" in given and features == "M":
+        yield "--features M forecasts every column; for the target alone, use MS or S"

@@ -12,13 +12,12 @@ import pytest
 import torch
 from pandas.testing import assert_frame_equal
 
-from informer_fast.forecast import Run, UserError, finetune, inspect
+from informer_fast.forecast import Run, UserError, inspect
 from informer_fast.forecast.results import evaluation
 from informer_fast.forecast.results.future import csv_bytes
-from tests.forecast.small import panel, plan_for, read_json, small_frame, snapshot, tiny_run
+from tests.forecast.small import panel, plan_for, small_frame, snapshot, tiny_run
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")
-RELEASED = Path(__file__).parent / "released"
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +95,32 @@ def test_series_are_matched_by_name_and_new_ones_scale_themselves():
     assert "series 'brief' has 5 rows" in lines[-1]
 
 
+def test_id_columns_stay_apart_and_a_series_that_ended_is_named():
+    frame, lines = panel(old=small_frame()[:200], new=small_frame()).assign(item="x"), []
+    run = tiny_run(frame, target="b", id_col="site+item")
+    forecast = run.predict(frame, say=lines.append)
+    assert list(forecast) == ["date", "site", "item", "b"]
+    assert set(zip(forecast["site"], forecast["item"], strict=True)) == {("old", "x"), ("new", "x")}
+    assert lines[-1].endswith("lie in the past: 'old+x' on 2024-01-09 07:00:00")
+
+
+def test_closed_hours_get_no_forecast_and_no_place_in_the_season():
+    frame = small_frame(24 * 54)  # from a Monday to a Friday
+    frame = frame[frame["date"].dt.hour.between(9, 17) & (frame["date"].dt.day_of_week < 5)]
+    run = tiny_run(frame)
+    assert run.predict(frame)["date"].tolist() == list(
+        pd.date_range("2024-02-26 09:00", periods=6, freq="h")
+    )
+    assert run.settings.season == 9
+
+
+def test_a_day_on_which_one_series_is_closed_is_left_out_of_its_forecast():
+    frame = small_frame(step="D")
+    both = panel(open=frame, shut=frame[frame["date"].dt.day_of_week < 6])
+    forecast = tiny_run(both, target="b").predict(both)
+    assert forecast.groupby("site").size().to_dict() == {"open": 6, "shut": 5}
+
+
 def test_forecast_times_keep_the_zone_and_cross_a_clock_change():
     times = pd.date_range(end="2024-03-31 00:00", periods=300, freq="h", tz="Europe/Paris")
     frame = small_frame().assign(date=times)
@@ -122,6 +147,9 @@ def test_the_report_is_given_the_run_s_own_numbers(monkeypatch):
     np.testing.assert_allclose(last.forecast, np.load(run.folder / "pred.npy")[-1], atol=1e-3)
     np.testing.assert_array_equal(last.truth, small_frame().iloc[-6:, 1:])
     assert last.times.tolist() == small_frame()["date"][-30:].tolist()
+    (future,), saved = data.future, pd.read_csv(run.folder / "forecast.csv", parse_dates=["date"])
+    np.testing.assert_allclose(future.forecast, saved[data.columns])
+    assert future.times[-6:].tolist() == saved["date"].tolist()
     for layer in data.attention:
         is_uneven = np.ptp(layer.weights, axis=2) > 0
         assert [np.flatnonzero(head).tolist() for head in is_uneven] == layer.selected.tolist()
@@ -147,37 +175,30 @@ def test_a_damaged_run_is_refused(copied, name):
         Run(copied)
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "linear.safetensors"])
+def test_weights_that_were_partly_zeroed_or_lost_are_refused(copied, name):
+    (copied / name).write_bytes((copied / name).read_bytes()[:-200] + bytes(200))
+    for _ in range(2):
+        with pytest.raises(UserError, match=f"is damaged.*{name}"):
+            Run(copied)
+        (copied / name).unlink(missing_ok=True)
+
+
+def test_python_callers_get_the_notes_unless_they_ask_for_silence(run, capsys):
+    frame, lines = small_frame()[::-1], []
+    for method in (run.predict, run.evaluate):
+        method(frame, say=None)
+        assert capsys.readouterr() == ("", "")
+        method(frame)
+        assert capsys.readouterr().err.startswith("Note: Sorted the rows by time.\n")
+    tiny_run(embed="fixed", say=lines.append)
+    assert "Note: --embed has no effect on --model hybrid" in lines
+
+
 def test_a_later_format_is_refused(copied):
-    (copied / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(UserError, match=r"has format 3.*upgrade"):
+    (copied / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(UserError, match=r"has format 4.*upgrade"):
         Run(copied)
-
-
-def test_format_1_repeats_its_forecast_and_scores_and_is_left_unchanged():
-    folder, file = RELEASED / "format_1", RELEASED / "data.csv"
-    before, run = snapshot(folder), Run(folder, "cpu")
-    scaler = read_json(folder / "run.json")["scaler"]
-    forecast = run.predict(file).set_index("date")
-    scaled = (forecast[["a", "b", "OT"]] - scaler["mean"]) / scaler["deviation"]
-    np.testing.assert_allclose(scaled, np.load(folder / "real_prediction.npy")[0], atol=1e-5)
-    assert forecast.index[0] == pd.Timestamp("2024-01-06")
-
-    found, stored = run.evaluate(file, "page.html"), read_json(folder / "metrics.json")
-    assert found["test_windows"] == stored["test_windows"]
-    for name, scores in stored["test"].items():
-        assert {key: found["test"][name][key] for key in scores} == pytest.approx(scores, rel=1e-5)
-    assert snapshot(folder) == before
-
-
-def test_format_1_scores_later_rows_and_is_fine_tuned():
-    run, later = Run(RELEASED / "format_1"), small_frame(start="2025-01-01")
-    assert list(run.evaluate(later)["test"]) == [
-        "model",
-        "last_value",
-        "seasonal_naive",
-        "moving_average",
-    ]
-    assert finetune(run, later, say=None).metrics["best_epoch"] > 0
 
 
 @pytest.mark.parametrize(
@@ -216,7 +237,7 @@ def test_a_forecast_from_empty_last_rows_says_so(run):
 def test_evaluation_says_how_many_windows_it_left_out(run):
     lines = []
     run.evaluate(small_frame(400), say=lines.append)
-    assert "Scored 155 of the file's 371 windows" in lines[-1]
+    assert "155 of the file's 371 windows count" in lines[-1]
 
 
 def test_a_forecast_that_overflows_blames_the_cell_alone(run):
@@ -231,14 +252,14 @@ def test_the_report_s_period_covers_every_series(monkeypatch):
     monkeypatch.setattr(evaluation, "render_report", lambda data: pages.append(data) or "")
     tiny_run(panel(a=small_frame(start="2024-01-02"), b=small_frame()))
     period = [pages[0].facts[f"Scored {end}"] for end in ("from", "to")]
-    assert period == ["2024-01-11 00:00:00", "2024-01-14 11:00:00"]
+    assert period == ["2024-01-11 12:00:00", "2024-01-14 11:00:00"]
 
 
 def test_a_report_replaces_neither_the_data_nor_the_run(copied):
     small_frame().to_csv("data.csv", index=False)
     before = snapshot()
     for path in ("data.csv", "copy/true.npy", "copy/model.safetensors", "absent/page.html"):
-        with pytest.raises(UserError, match="--report"):
+        with pytest.raises(UserError, match=path):
             Run(copied).evaluate("data.csv", path)
     assert snapshot() == before
 

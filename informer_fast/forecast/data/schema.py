@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from informer_fast.forecast.data.datasets import DATASETS
+from informer_fast.forecast.data.marks import learnable_cycles
 from informer_fast.forecast.data.splits import Split
 from informer_fast.forecast.data.table import Table, fold, listed
 from informer_fast.forecast.errors import UserError
-from informer_fast.forecast.time_marks import freq_of, learnable_cycles, step_seconds
+from informer_fast.forecast.time_marks import freq_of, step_seconds
 
 Time = str | float  # ISO 8601, or a number for rows without dates
 
@@ -29,17 +30,24 @@ class Schema:
     columns: list[str]  # as the network reads them: the targets come last
     targets: list[str]
     file_order: list[str]  # the targets in the order of the file
-    freq: str  # the published letter for `step`
+    rows_by_weekday: list[int] | None  # if some hours or days are closed
+    zone: str | None  # the name of the times' zone, if it is known
+    freq: str  # the published letter that chooses a published network's marks
     cycles: list[str]  # of the calendar, for the hybrid
     series: list[str | None]
-    learned_from: list[list[Time]]  # for each series, its first training and last validation time
+    learned_from: list[list[Time]]  # for each series, the first training and last validation time
     conventions: dict[str, Any]  # the reader's hints for later files
 
     @classmethod
     def of(
         cls, table: Table, columns: list[str], targets: list[str], splits: list[Split]
     ) -> "Schema":
-        facts = table.describe()
+        facts, zone = table.describe(), table.clock and table.clock.zone
+        each = zip(table.series, splits, strict=True)
+        learned = [series.times[: split.validation] for series, split in each]
+        if table.time_columns:  # the weights know these times from whichever series had them
+            learned = [learned[0].append(learned[1:])]
+        periods = [[_plain(times.min()), _plain(times.max())] for times in learned]
         return cls(
             time_column=table.time_columns[0] if len(table.time_columns) == 1 else None,
             id_column=table.id_column,
@@ -50,13 +58,12 @@ class Schema:
             columns=columns,
             targets=targets,
             file_order=[name for name in table.columns if name in targets],
+            rows_by_weekday=table.rows_by_weekday(),
+            zone=zone if isinstance(zone, str) else None,
             freq=freq_of(table.step),
             cycles=learnable_cycles(table.step, max(split.train for split in splits)),
             series=[series.name for series in table.series],
-            learned_from=[
-                [_plain(series.times[0]), _plain(series.times[max(split.validation - 1, 0)])]
-                for series, split in zip(table.series, splits, strict=True)
-            ],
+            learned_from=periods * (len(splits) // len(periods)),
             conventions=table.conventions,
         )
 

@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from informer_fast.forecast.data.datasets import PUBLISHED
+from informer_fast.forecast.data.marks import cycle_marks, epoch_seconds, time_marks
 from informer_fast.forecast.data.scaling import Scaler
 from informer_fast.forecast.data.schema import Schema
 from informer_fast.forecast.data.splits import rows_since_value, usable_origins
 from informer_fast.forecast.data.table import Table
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.forecast.time_marks import cycle_marks, time_marks
+
+_MOST_SCORED_VALUES, _SCORED_WINDOWS = 2**28, (1000, 20_000)
 
 # From origins `[B]` to a scaled forecast `[B,pred_len,targets]`.
 Forecaster = Callable[[Tensor], Tensor]
@@ -46,12 +50,11 @@ class Windows:
         self.values = torch.from_numpy(values).to(device)
         self.targets = self.values[:, -self.n_targets :]
         self.observed = torch.from_numpy(observed).to(device)
-        self.marks = torch.from_numpy(self._marks()).to(device)
+        self.marks = calendar_marks(self._seconds(), schema, settings).to(device)
         self._starts = torch.from_numpy(self.starts).to(device)
         self._units = torch.from_numpy(np.stack([scaler.mean, scaler.deviation])).to(device)
 
     def _scaled(self, series: int) -> np.ndarray:
-        """A missing cell takes the last value before it, or else the column's mean."""
         values = self.table.series[series].values
         scaled = self.scaler.scale(values, series)
         is_missing = np.isnan(values)
@@ -59,26 +62,32 @@ class Windows:
         if not (usable := usable & np.isfinite(self.scaler.deviation[series])).all():
             name = self.table.columns[usable.argmin()]
             raise UserError(f"column {name!r} has values too large or too small to scale")
-        return pd.DataFrame(scaled).ffill().fillna(0).to_numpy() if is_missing.any() else scaled
+        return filled_forward(torch.from_numpy(scaled)).numpy() if is_missing.any() else scaled
 
-    def _marks(self) -> np.ndarray:
-        times = self.all_times()
-        if self.settings.model != HYBRID:
-            return time_marks(times, self.settings.embed, self.schema.freq)
-        if self.table.clock and isinstance(self.table.clock.zone, str):
+    def _seconds(self) -> Tensor:
+        times, clock = self.times, self.table.clock
+        if self.settings.model == HYBRID and clock and isinstance(clock.zone, str):
             # People keep to the local clock. Bare offsets give no rule for it in other files.
-            times = pd.DatetimeIndex(self.table.as_written(times)).tz_localize(None)
-        return cycle_marks(times, self.schema.cycles)
+            times = clock.local(times).tz_localize(None)
+        return epoch_seconds(times)
 
     @cached_property
-    def times(self) -> list[pd.Index]:
-        """Of each series, with its future."""
+    def times(self) -> pd.Index:
+        """Of each row, as origins count them."""
         future, steps = self.table.future_times, self.settings.pred_len
-        return [series.times.append(future(series, steps)) for series in self.table.series]
+        first, *rest = (one.times.append(future(one, steps)) for one in self.table.series)
+        return first.append(rest)
 
-    def all_times(self) -> pd.Index:
-        """The time of each row, as origins count them."""
-        return self.times[0].append(self.times[1:])
+    def times_of(self, rows: Tensor) -> pd.Index:
+        """As the file would write them."""
+        return self.table.as_written(self.times[rows.cpu().numpy()])
+
+    def ids_of(self, rows: Tensor) -> dict[str, np.ndarray]:
+        """The cells of the columns that name each row's series."""
+        cells = np.array([series.ids for series in self.table.series], object)
+        return dict(
+            zip(self.table.id_columns, cells[self.series_of(rows).cpu().numpy()].T, strict=True)
+        )
 
     @cached_property
     def ages(self) -> list[np.ndarray]:
@@ -90,6 +99,22 @@ class Windows:
         each = zip(self.starts, self.ages, rows, strict=False)
         found = [start + usable_origins(ages, part, self.settings) for start, ages, part in each]
         return torch.from_numpy(np.concatenate(found)).to(self.device)
+
+    def sampled(self, origins: Tensor, most: int | None = None) -> Tensor:
+        """At most `max_windows`, or else `most`: one from each equal stretch of the origins.
+
+        Its place there is random, since every n-th window could fall on one time of day.
+        """
+        settings, count = self.settings, len(origins)
+        if most is None:
+            values = self.n_targets * (settings.seq_len + settings.pred_len)
+            bound = int(np.clip(_MOST_SCORED_VALUES // values, *_SCORED_WINDOWS))
+            most = count if settings.data in PUBLISHED else bound
+        most = max(most, 1) if settings.max_windows is None else settings.max_windows
+        if not 0 < most < count:
+            return origins
+        edges = np.arange(most + 1) * count // most
+        return origins[np.random.RandomState(0).randint(edges[:-1], edges[1:]).tolist()]
 
     def batches(self, origins: Tensor) -> Sequence[Tensor]:
         """For evaluation. The hybrid is so small that larger batches save it much overhead."""
@@ -128,6 +153,23 @@ class Windows:
     def unscaled(self, scaled: Tensor, origins: Tensor) -> np.ndarray:
         """`[B,steps,targets,...]` in the file's units."""
         return self.scaler.unscale(scaled.cpu().numpy(), self.series_of(origins).cpu().numpy())
+
+
+def calendar_marks(seconds: Tensor, schema: Schema, settings: Settings) -> Tensor:
+    if settings.model == HYBRID:
+        return cycle_marks(seconds, schema.cycles)
+    return time_marks(seconds, settings.embed, schema.freq)
+
+
+def filled_forward(scaled: Tensor) -> Tensor:
+    """In `[..., rows, columns]`, a missing cell takes the last value before it, or else the mean.
+
+    ONNX has no running maximum, so each column's n-th value goes to slot n, and is read from there.
+    """
+    is_known = ~scaled.isnan()
+    counts, values = is_known.long().cumsum(-2), scaled.where(is_known, 0)
+    slots = F.pad(torch.zeros_like(scaled), (0, 0, 0, 1))
+    return slots.scatter(-2, counts.where(is_known, 0), values).gather(-2, counts)
 
 
 def thinned(origins: Tensor, most: int) -> Tensor:

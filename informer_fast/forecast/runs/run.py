@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,11 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.models.linear import fit_ridge
 from informer_fast.forecast.reading import ReadOptions, read_table
+from informer_fast.forecast.results.backtest import backtest_frame
 from informer_fast.forecast.results.evaluation import Evaluation
 from informer_fast.forecast.results.future import forecast_frame, forecast_future
-from informer_fast.forecast.runs.folder import check_output, write_atomically
+from informer_fast.forecast.runs.export import describe, onnx_bytes
+from informer_fast.forecast.runs.folder import check_output, checksums, write_file
 from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training.devices import choose_device, isolated
@@ -35,17 +38,29 @@ def name_of(data: Data) -> str:
     return Path(data).name if isinstance(data, str | os.PathLike) else type(data).__name__
 
 
-def read(data: Data, options: dict[str, Any], hints: dict[str, Any] | None = None) -> Table:
+def read(
+    data: Data,
+    options: dict[str, Any],
+    hints: dict[str, Any] | None = None,
+    targets: Sequence[str] = (),
+) -> Table:
     if isinstance(data, pd.Series):
         data = data.to_frame("value" if data.name is None else data.name)
     if not isinstance(data, pd.DataFrame | str | os.PathLike):
         raise UserError(f"the data must be a pandas DataFrame or a path, not {name_of(data)}")
     source = data if isinstance(data, pd.DataFrame) else Path(data)
-    return read_table(source, ReadOptions(**options), hints)
+    return read_table(source, ReadOptions(**options), hints, targets=targets)
 
 
 def silent(_: str) -> None:
     pass
+
+
+def print_notes(text: str) -> None:
+    """Of all that the command prints, what a caller in Python must not miss."""
+    for line in text.splitlines():
+        if line.startswith("Note: "):
+            print(line, file=sys.stderr)
 
 
 class Run:
@@ -70,6 +85,10 @@ class Run:
             self.metrics = json.loads((self.folder / "metrics.json").read_bytes())
             content = json.loads((self.folder / "run.json").read_bytes())
             self.record = Record.from_json(content, self.metrics)
+            found = checksums(self.folder)
+            for name, checksum in content.get("checksums", {}).items():  # from format 3 on
+                if found.get(name) != checksum:
+                    raise ValueError(f"{name} is missing, or has changed since it was saved")
             # The kernel that trained it may not exist here.
             self.settings = replace(self.record.settings, backend="auto")
             with isolated(self.device):
@@ -86,11 +105,11 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    def predict(self, data: Data, *, say: Say | None = None, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data, *, say: Say | None = print_notes, **options: Any) -> pd.DataFrame:
         """The `pred_len` steps after the last row of each series, in the data's own units.
 
         Args:
-            say: is given each line that the command would print.
+            say: is given each line that the command would print; None for silence.
             options: those for reading, and `max_gap`.
         """
         say = say or silent
@@ -104,59 +123,77 @@ class Run:
         data: Data,
         report: str | os.PathLike[str] | None = None,
         *,
-        say: Say | None = None,
+        say: Say | None = print_notes,
         **options: Any,
     ) -> dict[str, Any]:
         """Scores, as in metrics.json, on every window outside the period that the run learned from.
 
         Args:
             report: where to write them as an HTML page too.
-            say, options: as for `predict`.
+            say, options: as for `predict`, and `max_windows`.
         """
         if report is not None:
-            check_output("--report", Path(report), data, self.folder)
+            self.check_output(Path(report), data)
         say = say or silent
-        table, settings = self._read(data, options, say)
-        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
-        windows = self._windows(table, settings, fitted_rows, say)
-        origins, notes = self._unseen_origins(windows, fitted_rows), []
-        every = windows.origins([range(len(series.times)) for series in table.series])
-        if not (is_unseen := len(origins) > 0):
-            origins = every
-            notes.append(
-                "Every window lies in the period that the run learned from. If this is the same "
-                "data, the scores are better than new data would give."
-            )
-        elif len(origins) < len(every):
-            notes.append(
-                f"Scored {len(origins)} of the file's {len(every)} windows. The others forecast "
-                "times (or, without dates, row numbers) that the run learned from, that scale a "
-                "new series, or that follow a published split."
-            )
-        if not len(origins):
-            raise UserError(
-                f"the file holds no window: the run needs {settings.seq_len + settings.pred_len} "
-                f"rows in which no more than {longest_gap(settings)} in a row are missing"
-            )
+        windows, origins, notes, is_unseen = self._past(data, options, say)
         ridge = self._ridge if self._ridge is not None else self._refitted_ridge(windows)
         if ridge is None:
             notes.append("This run kept no linear baseline, which needs the rows it trained on.")
-        for note in notes:
-            say(f"Note: {note}")
+            say(f"Note: {notes[-1]}")
         with isolated(self.device):
             result = Evaluation.run(self.network, windows, origins, ridge, say is not silent)
             if report is not None:
-                notes += table.notes
+                notes += windows.table.notes
                 page = result.report(name_of(data), self.record.compute, notes, self.metrics)
-                write_atomically(Path(report), page)
+                write_file(Path(report), page)
         return result.metrics() | {"unseen": is_unseen}
+
+    def backtest(
+        self, data: Data, *, stride: int = 1, say: Say | None = print_notes, **options: Any
+    ) -> pd.DataFrame:
+        """The forecasts that `evaluate` scores, beside the truth, in the data's own units.
+
+        Args:
+            stride: the rows from one forecast's origin to the next.
+            say, options: as for `evaluate`.
+        """
+        say = say or silent
+        windows, origins, *_ = self._past(data, options, say)
+        with isolated(self.device):
+            return backtest_frame(self.network, windows, origins, stride, say)
+
+    def export(
+        self, out: str | os.PathLike[str], *, say: Say | None = print_notes
+    ) -> dict[str, str]:
+        """Writes the forecast as an ONNX file, and returns what its inputs and output hold."""
+        self.check_output(Path(out))
+        if self.settings.use_amp:
+            (say or silent)("Note: the file computes in float32, and predict in bfloat16")
+        with isolated(self.device):
+            write_file(Path(out), onnx_bytes(self.network, self.record))
+        return describe(self.record)
+
+    def check_output(self, path: Path, data: Data | None = None) -> None:
+        """The training file is known by its rows, so it may have been moved, edited or extended."""
+        check_output(path, data, self.folder)
+        if not path.is_file():  # reading a pipe would empty it
+            return
+        try:
+            table = self.read(path, asdict(self.record.reading))
+        except (UserError, OSError):
+            return
+        schema, learned = self.record.schema, sum(s.validation for s in self.record.splits)
+        each = zip(schema.known_series(table), table.series, strict=True)
+        found = sum(len(schema.learned_rows(n, s.times)) for n, s in each if n is not None)
+        if 2 * found >= learned:
+            raise UserError(f"writing {path} would replace the data that the run was trained on")
 
     def read(self, data: Data, options: dict[str, Any]) -> Table:
         """`data` with the run's columns. How the run's own file was read settles any doubt."""
         schema = self.record.schema
         # Naming the columns keeps a fault in any other from mattering.
         cols = {"cols": tuple(schema.columns), "repeats": self.record.reading.repeats}
-        return schema.conform(read(data, cols | options, schema.conventions))
+        return schema.conform(read(data, cols | options, schema.conventions, schema.targets))
 
     def scaler_for(self, table: Table, own: Scaler) -> Scaler:
         """The run's scaler for the series that it knows, and their `own` for the others."""
@@ -170,7 +207,7 @@ class Run:
 
     def _read(self, data: Data, options: dict[str, Any], say: Say) -> tuple[Table, Settings]:
         changes, reading = sort_options(options)
-        if fixed := (changes.keys() - {"max_gap"}) | (reading.keys() & {"cols"}):
+        if fixed := (changes.keys() - {"max_gap", "max_windows"}) | (reading.keys() & {"cols"}):
             raise UserError(f"--{min(fixed)} was fixed when the run was trained")
         table = self.read(data, reading)
         say(table.summary())
@@ -185,6 +222,36 @@ class Run:
         own = Scaler.fit([s.values[:n] for s, n in zip(table.series, fitted_rows, strict=True)])
         scaler = self.scaler_for(table, own)
         return Windows(table, self.record.schema, scaler, settings, self.device)
+
+    def _past(
+        self, data: Data, options: dict[str, Any], say: Say
+    ) -> tuple[Windows, torch.Tensor, list[str], bool]:
+        """The windows to test on, notes on them, and whether they are new to the run."""
+        table, settings = self._read(data, options, say)
+        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
+        windows = self._windows(table, settings, fitted_rows, say)
+        origins, notes = self._unseen_origins(windows, fitted_rows), []
+        every = windows.origins([range(len(series.times)) for series in table.series])
+        if not (is_unseen := len(origins) > 0):
+            origins = every
+            notes.append(
+                "Every window lies in the period that the run learned from. If this is the same "
+                "data, the scores are better than new data would give."
+            )
+        elif len(origins) < len(every):
+            notes.append(
+                f"{len(origins)} of the file's {len(every)} windows count. The others forecast "
+                "times (or, without dates, row numbers) that the run learned from, that scale a "
+                "new series, or that follow a published split."
+            )
+        if not len(origins):
+            raise UserError(
+                f"the file holds no window: the run needs {settings.seq_len + settings.pred_len} "
+                f"rows in which no more than {longest_gap(settings)} in a row are missing"
+            )
+        for note in notes:
+            say(f"Note: {note}")
+        return windows, origins, notes, is_unseen
 
     def _unseen_origins(self, windows: Windows, fitted_rows: list[int]) -> torch.Tensor:
         schema, table = self.record.schema, windows.table

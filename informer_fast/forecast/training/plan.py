@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from informer_fast.forecast.data.datasets import DATASETS, PUBLISHED
+from informer_fast.forecast.data.marks import FEATURES_BY_FREQ
 from informer_fast.forecast.data.scaling import Scaler
 from informer_fast.forecast.data.schema import Schema, choose_columns
 from informer_fast.forecast.data.splits import (
@@ -16,16 +17,21 @@ from informer_fast.forecast.data.splits import (
     Split,
     explain_no_windows,
     rows_since_value,
-    split_rows,
+    split_table,
     window_counts,
 )
 from informer_fast.forecast.data.table import Table, listed
-from informer_fast.forecast.defaults import choose_features, choose_settings, fine_tuning_settings
+from informer_fast.forecast.defaults import (
+    choose_features,
+    choose_settings,
+    fine_tuning_settings,
+    idle_options,
+)
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.runs.record import Record, sort_options
 from informer_fast.forecast.runs.run import Data, Run, Say, read
-from informer_fast.forecast.settings import NetworkSettings, Settings
+from informer_fast.forecast.settings import HYBRID, NetworkSettings, Settings
 from informer_fast.forecast.training.devices import check_memory, describe_compute
 
 
@@ -41,13 +47,21 @@ def make_plan(
 ) -> Plan:
     given, reading = sort_options(options)
     _refuse_misplaced(given, reading, parent)
-    table = parent.read(data, reading) if parent else read(data, _with_target(reading, given))
+    request = {"options": json.loads(json.dumps(given | reading))}
+    freq = None if parent else _take_published_freq(given, reading)
+    targets = [given["target"]] if "target" in given else []
+    table = (
+        parent.read(data, reading)
+        if parent
+        else read(data, _with_target(reading, given), targets=targets)
+    )
     say(table.summary())
-    splits = [split_rows(len(s.times), given.get("data", "custom")) for s in table.series]
+    splits = split_table(table, given)
     notes: list[str] = []
     schema = (
         _inherit(table, splits, parent, notes) if parent else _find(table, splits, given, notes)
     )
+    schema = replace(schema, freq=freq or schema.freq)
     table = schema.conform(table)
 
     ages = [rows_since_value(s.values[:, -len(schema.targets) :]) for s in table.series]
@@ -59,18 +73,18 @@ def make_plan(
     n_windows = _count_windows(table, splits, ages, settings, notes)
     check_memory(settings, schema, n_windows[0], device)
 
-    scaler = Scaler.fit(
-        [s.values[: cut.train] for s, cut in zip(table.series, splits, strict=True)]
-    )
+    # A series that starts late is scaled by its first history, which no window forecasts.
+    each = zip(table.series, splits, strict=True)
+    scaler = Scaler.fit([s.values[: max(cut.train, settings.seq_len)] for s, cut in each])
     if parent:
         scaler = _inherit_scaler(table, scaler, parent, notes)
-    for note in notes:
+    for note in [*(() if parent else idle_options(given | reading)), *notes]:
         say(f"Note: {note}")
-    targets = "all columns" if settings.features == "M" else listed(schema.targets)
-    say(f"Forecasting {targets}, {settings.pred_len} steps from {settings.seq_len} rows of history")
+    what = "all columns" if settings.features == "M" else listed(schema.targets)
+    say(f"Forecasting {what}, {settings.pred_len} steps from {settings.seq_len} rows of history")
     say("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
 
-    request = {"options": json.loads(json.dumps(given | reading)), "digest": _digest(table, parent)}
+    request["digest"] = _digest(table, parent)
     compute = describe_compute(settings, device)
     record = Record(settings, ReadOptions(**reading), schema, splits, scaler, compute, request)
     return Plan(replace(table, notes=table.notes + notes), record, parent)
@@ -87,6 +101,14 @@ def _refuse_misplaced(given: dict[str, Any], reading: dict[str, Any], parent: Ru
     ]
     if fixed := changed + ["cols"] * ("cols" in reading):
         raise UserError(f"--{fixed[0]} was fixed when the run was trained; train anew to change it")
+
+
+def _take_published_freq(given: dict[str, Any], reading: dict[str, Any]) -> str | None:
+    """As published, a letter chooses the marks whatever the step. The reader checks any other."""
+    is_published = given.get("model", HYBRID) != HYBRID and given.get("data") in PUBLISHED
+    if is_published and reading.get("freq", "h") in FEATURES_BY_FREQ:
+        return reading.pop("freq", "h")
+    return None
 
 
 def _with_target(reading: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -124,7 +146,8 @@ def _inherit(table: Table, splits: list[Split], parent: Run, notes: list[str]) -
             f"{parent.folder} learned from the period of these test rows. If this is the same "
             "data, the scores are better than new data would give."
         )
-    return replace(new, cycles=old.cycles, file_order=old.file_order, learned_from=periods)
+    kept = {name: getattr(old, name) for name in ("freq", "cycles", "file_order")}
+    return replace(new, learned_from=periods, **kept)
 
 
 def _inherit_scaler(table: Table, own: Scaler, parent: Run, notes: list[str]) -> Scaler:
@@ -161,7 +184,7 @@ def _count_windows(
             )
         raise UserError(explain_no_windows(part, splits, settings))
     if unscored := [s.name for s, n in zip(table.series, counts[:, 2], strict=True) if not n]:
-        notes.append(f"These series are too short to hold a test window: {listed(unscored)}.")
+        notes.append(f"These series have too few test rows to be scored: {listed(unscored)}.")
     return counts.sum(0).tolist()
 
 
