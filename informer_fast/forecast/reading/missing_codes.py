@@ -23,10 +23,11 @@ def mask_codes(cells: Cells, name: str, values: np.ndarray, context: Context) ->
     kept = context.choice("keep_values") or ()
     codes = [c for c in context.hints.get("missing_codes", {}).get(fold(name), ()) if c not in kept]
     rest = values[~np.isnan(values) & ~np.isin(values, codes)]
-    while len(rest) and (
-        found := [v for v in {rest.min(), rest.max()} if v not in kept and _is_code(v, rest)]
-    ):
-        codes, rest = codes + [float(code) for code in found], rest[~np.isin(rest, found)]
+    while len(rest):
+        found = [float(v) for v in {rest.min(), rest.max()} if v not in kept and _is_code(v, rest)]
+        if not found:
+            break
+        codes, rest = codes + found, rest[~np.isin(rest, found)]
     for code in codes:
         context.conventions.setdefault("missing_codes", {})[fold(name)] = codes
         if len(rows := np.flatnonzero(values == code)):

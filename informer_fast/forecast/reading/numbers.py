@@ -22,6 +22,7 @@ _FORMATTED = re.compile(
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?(?:[eE][-+]?\d+)?)(?P<multiple>[kKMB]\b)?"
     r"(?P<close>[-)]?) ?(?P<unit>(?:[^\W\d_]|[%°$€£¥₹])[^\s)]{0,7})?\)?"
 )
+_TWO_READINGS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 # By decimal mark. India groups digits by two.
 _NUMBER = {
     mark: rf"^[-+]?((\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}})([{mark}]\d*)?"
@@ -83,19 +84,17 @@ def cast_or_none(text: Column, kind: pa.DataType) -> np.ndarray | None:
 def _decimal(cells: Cells, name: str, column: Column, context: Context) -> str:
     decimal = context.options.decimal or _shown_decimal(column)
     if decimal is None:
-        if not _has_mark(column):
+        if not _has_mark(column) or not (doubtful := matches(column, _TWO_READINGS)).any():
             return "."
-        doubtful = matches(column, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
-        decimal = _settle(cells, name, column, doubtful, context) if doubtful.any() else "."
+        decimal = _settle(cells, name, column, int(doubtful.argmax()), context)
     context.conventions["decimal"] = decimal
     if decimal == ",":
         context.notes.append("Numbers have a decimal comma.")
     return decimal
 
 
-def _settle(cells: Cells, name: str, column: Column, doubtful: np.ndarray, context: Context) -> str:
+def _settle(cells: Cells, name: str, column: Column, row: int, context: Context) -> str:
     """The decimal mark of a column whose only marks are like that of 1.234."""
-    row = int(doubtful.argmax())
     mark = "." if "." in column[row].as_py() else ","
     if (mark, cells.separator) == (".", ","):
         return "."

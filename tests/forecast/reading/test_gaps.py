@@ -41,7 +41,7 @@ def test_forecasts_go_on_at_the_next_open_time(times, rows):
 def test_a_closure_may_be_recent():
     table = read_table(frame_of(DAYS[(DAYS.day_of_week < 5) | (DAYS[300] > DAYS)]))
     assert list(future(table, 6).day_of_week) == [0, 1, 2, 3, 4, 0]
-    assert noted(table, "85 rows that had values")
+    assert noted(table, "85 rows had values")
 
 
 def test_a_closure_may_have_ended():
@@ -83,6 +83,8 @@ def test_a_later_file_has_the_closure_of_the_first_or_none():
     assert list(future(read_table(closed[:6], hints=hints), 1)) == [DAYS[7]]
     assert read_table(closed, hints=read_table(frame_of(DAYS)).conventions).closure is None
     assert read_table(closed, ReadOptions(gaps="missing")).closure is None
+    old = read_table(closed, hints={"step": "D"})
+    assert (old.closure, old.series[0].closure) == (None, None)
 
 
 def test_one_series_may_be_closed_while_another_is_open():

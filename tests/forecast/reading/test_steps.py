@@ -24,7 +24,7 @@ def with_gaps(times, rows):
     return values
 
 
-@pytest.mark.parametrize("step", [*STEPS, "bh", "WOM-3FRI", "SMS-15"])
+@pytest.mark.parametrize("step", [*STEPS, "SMS-15"])
 def test_the_step_is_found(step):
     table = read_table(frame_of(grid(step)))
     assert (table.step, table.notes) == (step, [])
@@ -176,6 +176,21 @@ def test_an_earlier_step_settles_a_short_file_but_hides_no_other_step():
     assert read_table(frame_of(grid("B", 5)), hints=hints).step == "B"
     assert read_table(frame_of(grid("D")), hints=hints).step == "D"
     assert read_table(frame_of(grid("W-MON")), hints=hints).step == "W-MON"
+    assert read_table(frame_of(grid("MS")), hints={"step": "D"}).step == "MS"
+    assert read_table(frame_of(grid("W-TUE")), hints={"step": "W-MON"}).step == "W-TUE"
+
+
+@pytest.mark.parametrize("step", ["bh", "WOM-3FRI"])
+def test_a_stored_step_holds_though_it_is_never_chosen(step):
+    table = read_table(frame_of(grid(step)), hints={"step": step})
+    assert table.step == step
+    assert_holds(table, grid(step))
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_a_few_rows_show_their_step(step):
+    times = grid(step, 8 if step == "B" else 4, "2024-04-01")
+    assert read_table(frame_of(times)).step == step
 
 
 def test_an_earlier_step_settles_a_few_jittered_rows():

@@ -1,10 +1,10 @@
 """Settles what steps without a value mean: closed, zero or missing."""
 
-from calendar import day_abbr
 from dataclasses import asdict
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 
 from informer_fast.forecast.data.table import Clock, Closure, joined, wall_times
 from informer_fast.forecast.errors import UserError
@@ -31,30 +31,29 @@ def settle_gaps(
     absent[grid.slots], seen[grid.slots[has_target]] = False, True
     meaning, wall = context.choice("gaps"), wall_times(grid.times, clock)
     length = DAY if grid.step == "B" else grid.step and fixed_length(grid.step)
-    length = 0 if meaning or not length else length
-    if grid.step and context.hints.get("step") == grid.step:  # a run's season must stay the same
-        closure = Closure(**context.hints["closure"]) if "closure" in context.hints else None
-    else:
+    if meaning or not length or (context.hints and "closure" not in context.hints):
+        length = 0  # none is looked for, also for a run of 0.2.0, whose forecasts must stay
+    if not context.hints or context.hints.get("step") != grid.step:
         closure = _find_closure(wall, seen, length, _CHANCE)
+    else:  # a run's season must keep its number of rows
+        closure = Closure(**hinted) if (hinted := context.hints.get("closure")) else None
+    context.conventions["closure"] = closure and asdict(closure)
     is_open = ~closure.covers(wall) if closure else np.ones(len(values), bool)
     if closure:
-        context.conventions["closure"] = asdict(closure)
         context.notes.append(
-            f"Left out the times at which it is closed ({_describe(closure)}), with "
-            f"{counted(int((seen & ~is_open).sum()), 'row')} that had values. If it is not closed "
-            "then, train with --gaps missing or --gaps zero."
+            f"Left out the closed times, where {counted(int((seen & ~is_open).sum()), 'row')} had "
+            f"values: {_describe(closure)}. If it is not closed then, train with --gaps missing."
         )
 
     parts: list[tuple[slice | np.ndarray, Closure | None]] = []
-    is_panel = len(grid.bounds) > 2
     for start, end in pairwise(grid.bounds):
         rows = start + np.flatnonzero(is_open[start:end])
         if not len(rows):
-            raise UserError(f"a series has rows only at closed times, from {wall[start]}")
-        own = _find_closure(wall[rows], seen[rows], length * is_panel, _CHANCE / len(grid.bounds))
+            raise UserError(f"the series from {wall[start]} has only closed times; see --gaps")
+        own = _find_closure(wall[rows], seen[rows], length, _CHANCE / len(grid.bounds))
         parts.append((rows if closure else slice(start, end), own))
     if count := sum(own is not None for _, own in parts):
-        context.notes.append(f"Closed times of their own are not forecast for {count} series.")
+        context.notes.append(f"Times at which {count} of the series are closed get no forecast.")
 
     if (gaps := absent & is_open).any():
         note = f"No row falls on {gaps.sum()} of the {is_open.sum()} steps."
@@ -69,7 +68,7 @@ def settle_gaps(
 
 def _lacks_only_zero(values: np.ndarray) -> bool:
     known = values[~np.isnan(values)]
-    return bool(len(known) and 0 < known.min() <= max(2 * known.std(), known.min() == 1))
+    return len(known) > 0 and bool(known.min() == 1 or 0 < known.min() <= 2 * known.std())
 
 
 def _find_closure(wall: np.ndarray, seen: np.ndarray, length: int, chance: float) -> Closure | None:
@@ -98,7 +97,6 @@ def _find_closure(wall: np.ndarray, seen: np.ndarray, length: int, chance: float
 
 
 def _describe(closure: Closure) -> str:
-    days = [f"{day_abbr[s // 86400 % 7]} " if closure.period > 86400 else "" for s in closure.edges]
-    clocks = [f"{s // 3600 % 24:02}:{s // 60 % 60:02}" for s in closure.edges]
-    moments = [day + clock for day, clock in zip(days, clocks, strict=True)]
-    return joined([" to ".join(moments[i : i + 2]) for i in range(0, len(moments), 2)], most=7)
+    moments = pd.to_datetime(closure.edges, unit="s", origin=pd.Timestamp(MONDAY, unit="us"))
+    texts = moments.strftime("%H:%M" if closure.period * SECOND == DAY else "%a %H:%M")
+    return joined([f"{a} to {b}" for a, b in zip(texts[::2], texts[1::2], strict=True)], most=7)

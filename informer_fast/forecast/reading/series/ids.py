@@ -124,11 +124,12 @@ def _labels(
         place = cells.place((codes == texts.index("")).argmax())
         raise UserError(f"{place} names no series in column {name!r}; fill it in, or see --id_col")
     groups, keys = pd.factorize(pd.Index([" ".join(fold(t).split()).rstrip(".") for t in texts]))
-    if len(keys) == len(texts) or (
-        times is not None
-        and (gaps_within(times, groups[codes]) == 0).sum() > (gaps_within(times, codes) == 0).sum()
-    ):
+    if len(keys) == len(texts):
         return codes, texts
+    if times is not None:
+        apart, together = ((gaps_within(times, c) == 0).sum() for c in (codes, groups[codes]))
+        if together > apart:
+            return codes, texts
     commonest = {groups[i]: texts[i] for i in np.argsort(np.bincount(codes), kind="stable")}
     other = next(i for i, text in enumerate(texts) if text != commonest[groups[i]])
     context.notes.append(f"Took {texts[other]!r} and {commonest[groups[other]]!r} for one series.")

@@ -8,8 +8,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.reading import vocabulary
 from informer_fast.forecast.reading.cells import Column, distinct
 from informer_fast.forecast.reading.context import Context
-from informer_fast.forecast.reading.times.days import NOT_A_TIME, full_years
-from informer_fast.forecast.reading.times.text import Times, as_duration
+from informer_fast.forecast.reading.times.text import NOT_A_TIME, Times, as_duration, full_years
 from informer_fast.forecast.reading.vocabulary import MONTHS, PARTS, is_time_name, plain_words
 
 _EPOCH_UNITS = {"seconds": 1, "milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}

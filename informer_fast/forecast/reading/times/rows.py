@@ -70,9 +70,8 @@ def _above_footer(cells: Cells, context: Context) -> np.ndarray:
     first, is_numeric = cells.text(name), cells.kinds[name] is Kind.NUMBER
     while len(rows) > 1:
         cell = first[rows[-1]].as_py()
-        if cell.casefold().strip(":") not in TOTALS and not (
-            is_numeric and kind_of(cell) is Kind.WORD
-        ):
+        is_total = cell.casefold().strip(":") in TOTALS
+        if not (is_total or (is_numeric and kind_of(cell) is Kind.WORD)):
             break
         rows.pop()
     inside = np.arange(len(cells)) <= rows[-1]

@@ -3,8 +3,7 @@
 import numpy as np
 
 SECOND = 1_000_000  # times are in microseconds
-HOUR = 3600 * SECOND
-DAY = 24 * HOUR
+DAY = 86400 * SECOND
 WEEK = 7 * DAY
 MONDAY = 4 * DAY  # the first of 1970
 
