@@ -244,6 +244,7 @@ def test_dates_can_be_ignored(read):
             {"time_col": ("a", "b")},
             "'26'",
         ),
+        (stamped(["2024-01-01T00:00+99:00", "2024-01-01T01:00+01:00"]), {}, "line 2: .*offset"),
         (CLEAN, {"date_format": "mixed"}, "--date_format must look like"),
         (CLEAN, {"date_format": "%Q"}, "--date_format '%Q' is not valid"),
         (CLEAN, {"date_format": "%d%d"}, "--date_format '%d%d' is not valid"),

@@ -136,8 +136,8 @@ def _merit(lines: list[str], separator: str) -> tuple[bool, float]:
     rows = [_split_lines([line.strip(" \r\n")[:10_000]], separator)[0][0] for line in lines]
     body = header.typical_rows(rows)
     kinds = [kind_of(cell) for row in body for cell in row[:50]]
-    if separator == _NO_SEPARATOR:
-        return (True, 1) if set(kinds) == {Kind.NUMBER} else (False, -0.5)
+    if separator == _NO_SEPARATOR:  # better than spaces, and worse than any other that fits
+        return (True, 0.01) if set(kinds) == {Kind.NUMBER} else (False, -1)
     if not body or (width := mode(map(len, body))) == 1:
         return False, -1
     top = [row for row in rows if any(row)][: len(rows) - len(body) + 1]

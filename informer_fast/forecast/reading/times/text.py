@@ -124,7 +124,7 @@ def _split_offsets(text: Column) -> tuple[Column, np.ndarray | None]:
         return text, None
     parts = pc.extract_regex(text, _OFFSET)
     codes, texts = distinct(pc.struct_field(parts, "offset").fill_null(""))
-    seconds = np.array([0 if offset else np.nan for offset in texts])
+    seconds = np.array([0 if offset else np.nan for offset in texts], float)
     for i, offset in enumerate(texts):
         if match := re.search(r"([-+])(\d\d?):?(\d\d)?$", offset):
             minutes = 60 * int(match[2]) + int(match[3] or 0)
