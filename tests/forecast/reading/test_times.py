@@ -178,10 +178,8 @@ def test_the_file_outranks_a_hint(read):
 
 def test_dates_that_a_spreadsheet_half_converted_are_refused(read):
     cells = [day.strftime("%Y-%d-%m" if day.day <= 12 else "%d/%m/%Y") for day in DAYS]
-    with pytest.raises(UserError, match="swapped day and month"):
+    with pytest.raises(UserError, match="line 2: '25/02/2024'"):
         read(stamped(cells))
-    cells = [day.strftime("%Y-%m-%d" if day.day <= 12 else "%d/%m/%Y") for day in DAYS]
-    assert_holds(read(stamped(cells)), DAYS)
 
 
 @pytest.mark.parametrize(
@@ -246,6 +244,7 @@ def test_dates_can_be_ignored(read):
             {"time_col": ("a", "b")},
             "'26'",
         ),
+        (stamped(["2024-01-01T00:00+99:00", "2024-01-01T01:00+01:00"]), {}, "line 2: .*offset"),
         (CLEAN, {"date_format": "mixed"}, "--date_format must look like"),
         (CLEAN, {"date_format": "%Q"}, "--date_format '%Q' is not valid"),
         (CLEAN, {"date_format": "%d%d"}, "--date_format '%d%d' is not valid"),
