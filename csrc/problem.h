@@ -61,8 +61,9 @@ INFORMER_SHARED int clamp_index(int64_t value, int low, int high) {
   return value < low ? low : value > high ? high : static_cast<int>(value);
 }
 
-// Whether one of the row's weights rounds to 1 in `dtype`. Its dS is then taken as zero, since the
-// true one is smaller than the rounding of dO . O, which large q and k would magnify.
+// Whether one of the row's weights rounds to 1 in `dtype`. The output is then that key's value, and
+// dS is taken as zero: large q and k would magnify the rounding of dO . O. Pass a half type only
+// where that value gets rounded again, by dropout's scale or by TF32, since a real dS is lost too.
 INFORMER_SHARED bool is_saturated(Normaliser row, DType dtype) {
   const float gap = dtype == DType::kFloat32 ? 0 : dtype == DType::kFloat16 ? 0x1p-12f : 0x1p-9f;
   return row.reciprocal >= 1 - gap;

@@ -212,7 +212,8 @@ class Backward {
   INFORMER_INLINE void differentiate_softmax(const Head& head, int query, Span keys,
                                              Residual& so_far) {
     const Normaliser row = head.lse[query];
-    const float delta = deltas_[query], gate = is_saturated(row, p_.dtype) ? 0 : 1;
+    const DType precision = p_.drop_threshold ? p_.dtype : DType::kFloat32;
+    const float delta = deltas_[query], gate = is_saturated(row, precision) ? 0 : 1;
     float *weights = weights_[query], *grads = grad_logits_[query];
     Residual residual = so_far;
     for (int c = 0; c < keys.size(); c += kLanes) {

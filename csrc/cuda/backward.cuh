@@ -105,7 +105,7 @@ struct Backward {
         if (key_of(half) > last_key) logit = -INFINITY;
       });
     }
-    const auto through_softmax = [&](auto kept_of) {
+    const auto through_softmax = [&](DType precision, auto kept_of) {
       weights.each_with(grads, [&](float& weight, float& grad, int half, int r) {
         const Normaliser row = shared.normalisers[first + r];
         // The limit acts only if tensor cores round k . q otherwise than q . k.
@@ -113,16 +113,16 @@ struct Backward {
         const float kept = kept_of(first + r, key_of(half));
         weight = softmax * kept;
         grad =
-            is_saturated(row, kPrecision) ? 0 : softmax * (grad * kept - shared.deltas[first + r]);
+            is_saturated(row, precision) ? 0 : softmax * (grad * kept - shared.deltas[first + r]);
       });
     };
     if (block.drops()) {
-      through_softmax([&](int r, uint32_t key) {
+      through_softmax(kPrecision, [&](int r, uint32_t key) {
         const uint32_t draw = absorb(shared.dropout_states[r], key);
         return draw < problem.drop_threshold ? 0 : problem.keep_scale;
       });
     } else {
-      through_softmax([](int, int) { return 1.0f; });
+      through_softmax(sizeof(T) == 4 ? kPrecision : DType::kFloat32, [](int, int) { return 1.0f; });
     }
 
     if constexpr (kValues) add_weighted_rows<T>(grad_v, weights, grad_tile.from_row(first));

@@ -108,7 +108,8 @@ class Definition:
 
     def _rows(self, selected: Tensor) -> Tensor:
         """`[B,H,u,1]`. Where there is a -1, the last row is padding."""
-        return (selected % self.q.shape[2] if self.counts else selected)[..., None]
+        last = self.q.shape[2] - 1
+        return (torch.where(selected < 0, last, selected) if self.counts else selected)[..., None]
 
     def _softmax(self, q_top: Tensor, rows: Tensor) -> Tensor:
         logits, keys = (q_top * self.scale) @ self.k.mT, _row_index(self.k).mT

@@ -60,6 +60,8 @@ def convert_optimizer_state(
     published: dict[str, Any], parameters: dict[str, Any]
 ) -> dict[str, Any]:
     """An optimiser knows its parameters by position, and keeps tensors of their shapes."""
+    if not published.keys() >= {"state", "param_groups"}:
+        raise ValueError(f"expected an optimiser's state_dict, not one with {list(published)[:5]}")
     sizes = [len(group["params"]) for group in published["param_groups"]]
     if sizes != [len(parameters)]:
         raise ValueError(

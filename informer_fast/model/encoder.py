@@ -44,13 +44,18 @@ class Distilling(Fusable):
     @fusable
     def forward(self, x: Tensor, padding: Tensor | None = None) -> Tensor:
         x = self.conv(x) if padding is None else unwrapped(self.conv(wrapped(x, padding)), padding)
-        if padding is None or not self.norm.training:
+        if padding is None or not (self.norm.training or _has_no_statistics(self.norm)):
             return max_pool(F.elu(self.norm(x.flatten(0, 1))).view_as(x))
         real = x[~padding]
         if torch.compiler.is_compiling():
             torch._check(real.shape[0] > 1)  # BatchNorm asks, and the compiler cannot know
         real = F.elu(self.norm(real))
         return max_pool(real.new_full(x.shape, -1).index_put((~padding,), real))  # ELU's least
+
+
+def _has_no_statistics(norm: nn.Module) -> bool:
+    """Then it normalises by the batch in evaluation too."""
+    return not getattr(norm, "track_running_stats", True)
 
 
 class Encoder(Fusable):
@@ -71,11 +76,13 @@ class Encoder(Fusable):
             maps.append(weights)
             if i < len(self.conv_layers):
                 x = self.conv_layers[i](x, **given(padding))
-                padding = halved(padding)
+                padding = None if padding is None else halved(padding)
         return self.norm(x), maps
 
     def output_padding(self, padding: Tensor) -> Tensor:
-        return padding[:, :: 2 ** len(self.conv_layers)]
+        for _ in self.conv_layers:
+            padding = halved(padding)
+        return padding
 
 
 class EncoderStack(nn.Module):

@@ -159,7 +159,7 @@ def _encoder(
         maps.append(weights)
         if distils:
             x = _distil(context, encoder.conv_layers[i], x, Form.BOTH, padding)
-            padding = halved(padding)
+            padding = None if padding is None else halved(padding)
     return _add_norm(context, x, None, encoder.norm, 0.0, form), maps
 
 

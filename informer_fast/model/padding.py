@@ -35,9 +35,9 @@ def unwrapped(x: Tensor, padding: Tensor) -> Tensor:
     return _take(x, torch.minimum(_positions(padding), _lengths(padding) - 1))
 
 
-def halved(padding: Tensor | None) -> Tensor | None:
+def halved(padding: Tensor) -> Tensor:
     """After pooling, which keeps `ceil(length / 2)` rows."""
-    return None if padding is None else padding[:, ::2]
+    return padding.index_select(1, torch.arange(0, padding.shape[1], 2, device=padding.device))
 
 
 def shortened(padding: Tensor, divisor: int) -> Tensor:

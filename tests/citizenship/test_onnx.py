@@ -1,5 +1,8 @@
 """ONNX Runtime against eager mode, at another batch size than the exported one."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -50,3 +53,12 @@ def test_the_old_exporter_is_refused_by_name(tmp_path):
     model, make_inputs = informer()
     with pytest.raises(RuntimeError, match="dynamo=True"):
         torch.onnx.export(model, tuple(make_inputs(2)), tmp_path / "model.onnx", dynamo=False)
+
+
+def test_the_manual_s_snippets_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/model.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.S)
+    code = "".join(block for block in blocks if ".pth" not in block)
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace('embed="timeF"', 'embed="timeF", d_model=16, e_layers=1, d_layers=1'), {})
+    assert onnxruntime.InferenceSession("informer.onnx").get_outputs()[0].shape[1:] == [24, 7]

@@ -206,6 +206,17 @@ def test_a_weight_that_rounds_to_one_in_a_half_type_is_saturated(target, dtype):
     oracle.check(target, tensors, "cpu", seed=0, scale=1.0, n_top=16, dropout_p=0.3)
 
 
+@pytest.mark.parametrize("dtype", ALL_DTYPES[1:], ids=str)
+def test_a_leading_key_with_no_value_keeps_its_gradient(target, dtype):
+    """An attention sink: its weight rounds to 1 in a half type, and the others make the output."""
+    oracle.skip_unless_served(target, dtype)
+    k, v = torch.tensor([[9, 0], [0, 64]], dtype=dtype, device=target.device).view(2, 1, 1, 2, 1)
+    ones = torch.ones_like(k[:, :, :1])
+    _, (_, grad_q, _, _) = oracle.run(target.name, ones, k, v, ones, seed=0)
+    weight = torch.tensor(9.0).sigmoid().item()
+    assert grad_q.item() == pytest.approx(-9 * 64 * weight * (1 - weight), rel=0.02)
+
+
 def test_both_passes_round_a_logit_alike(target):
     q, k, v, grad_out = Case(64, 1).tensors(torch.float32, target.device)
     # Neighbouring terms nearly cancel, so the order in which their low bits are added shows.

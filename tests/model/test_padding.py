@@ -85,6 +85,12 @@ def test_a_padded_step_is_fused_under_autocast_with_dropout():
     assert all(x.isfinite().all() for x in (grads[0], *grads[1].values()))
 
 
+def test_a_norm_without_running_statistics_counts_real_rows_in_evaluation_too():
+    model = torch.func.replace_all_batch_norm_modules_(build("prob")).eval()
+    inputs = padded_inputs(scattered_padding(21))
+    assert_close(model(*inputs), model(*alone(inputs, 0)))
+
+
 def test_maps_count_real_rows():
     model, inputs = (
         build("prob", output_attention=True).eval(),

@@ -232,10 +232,13 @@ def _through_logits(
     """Adds the tile's terms to dQ and dK, which still lack the factor `scale`."""
     grad_weights = tl.dot(top.grad_out, tl.trans(v), input_precision=variant.precision)
     grad_softmax = _dropped(call, top, keys, grad_weights, variant)
-    # Where a weight rounds to 1, the true dS is smaller than the rounding of `delta`, which large
-    # q and k would magnify. TF32 has as many significant bits as float16.
-    saturated = top.peak_weight.to(tl.float16 if variant.precision == "tf32" else k.dtype) == 1
-    softmax = tl.where(saturated[:, None], 0.0, softmax)
+    # As `is_saturated` in csrc/problem.h. TF32 has as many significant bits as float16.
+    peak_weight = top.peak_weight
+    if variant.precision == "tf32":
+        peak_weight = peak_weight.to(tl.float16)
+    elif variant.dropout:
+        peak_weight = peak_weight.to(k.dtype)
+    softmax = tl.where(peak_weight[:, None] == 1, 0.0, softmax)
     grad_logits = (softmax * (grad_softmax - top.delta[:, None])).to(k.dtype)
     grad_q = tl.dot(grad_logits, k, grad_q, input_precision=variant.precision)
     return grad_q, tl.dot(tl.trans(top.q), grad_logits, grad_k, input_precision=variant.precision)
