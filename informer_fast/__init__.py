@@ -1,7 +1,7 @@
 """Fused kernels for ProbSparse attention, and the Informer model built on them."""
 
 from informer_fast.graphs import capture
-from informer_fast.integrations import swap
+from informer_fast.integrations import swap, unswap
 from informer_fast.kernels import ProbSparseAttentionFunction, probsparse_attention, sample_keys
 from informer_fast.model import Informer, InformerStack, ProbAttention
 
@@ -14,4 +14,5 @@ __all__ = [
     "probsparse_attention",
     "sample_keys",
     "swap",
+    "unswap",
 ]

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from informer_fast.integrations import usage
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE
 
 Call = dict[str, Any]  # the arguments of a layer's `forward`, by name
@@ -84,6 +85,10 @@ class Adapter(ABC):
             layer.__class__ = _swapped_class(layer.__class__)
         layer._informer_fast = self
 
+    def uninstall(self, layer: Layer) -> None:
+        """A subclass whose `install` does more undoes that here."""
+        del layer._informer_fast
+
     def sample(self, layer: Layer, keys: Tensor, shape: tuple[int, ...]) -> dict[str, Any]:
         """The operator's arguments for a sample of `keys` `[...,Lk,D]`; the host draws `shape`."""
         if self.sampling == "shared":
@@ -112,18 +117,22 @@ class Sparsifier(Adapter):
 class Swapped(nn.Module):
     """Comes before the host's class among the bases of a swapped layer's."""
 
-    _informer_fast: Adapter
+    _informer_fast: Adapter | None = None  # a layer built anew from this class has none
     _host_class: ClassVar[type[nn.Module]]
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         adapter, result = self._informer_fast, None
+        if adapter is None:
+            return super().forward(*args, **kwargs)
         names = adapter.parameters[: len(args)]
         if len(names) == len(args) and not any(name in kwargs for name in names):
             result = adapter.run(self, {**dict(zip(names, args, strict=True)), **kwargs})
+        usage.record(self, served=result is not None)
         return super().forward(*args, **kwargs) if result is None else result
 
     def extra_repr(self) -> str:
-        ours = f"informer_fast, sampling={self._informer_fast.sampling!r}"
+        adapter = self._informer_fast
+        ours = adapter and f"informer_fast, sampling={adapter.sampling!r}"
         return ", ".join(filter(None, [super().extra_repr(), ours]))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -133,6 +142,16 @@ class Swapped(nn.Module):
 
 def adapter_of(layer: nn.Module) -> Adapter | None:
     return layer._informer_fast if isinstance(layer, Swapped) else None
+
+
+def restore(layer: Layer) -> None:
+    """Takes a layer's adapter away, if it has one, and gives it its own class back."""
+    if adapter := adapter_of(layer):
+        adapter.uninstall(layer)
+        usage.forget(layer)
+    # A class that another tool has since derived from ours must stay, and now acts as the host's.
+    if "_host_class" in vars(type(layer)):
+        layer.__class__ = layer._host_class
 
 
 def run_host(layer: Layer, call: Call) -> Any:

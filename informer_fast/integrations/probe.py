@@ -5,18 +5,17 @@ its device and dtype do not matter, and rounding cannot change which queries are
 """
 
 import copy
-import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from informer_fast.integrations.adapter import Adapter, Layer, Sparsifier, Trial
+from informer_fast.integrations.generators import seeded_generators
 from informer_fast.kernels.arguments import MAX_LENGTH
 from informer_fast.kernels.counts import row_count
 
@@ -179,14 +178,12 @@ def _changed(before: list[Any], after: list[Any]) -> bool:
 
 @contextmanager
 def _isolated() -> Iterator[None]:
-    """Sets the caller's modes aside, and restores every generator that a host might draw from."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    """Sets the caller's modes and random streams aside."""
     default_dtype = torch.get_default_dtype()
     try:
         torch.set_default_dtype(torch.float32)  # hosts build their maps in it
         with (
-            torch.random.fork_rng(gpus),
+            seeded_generators(),
             torch.device("cpu"),
             torch.inference_mode(False),
             torch.enable_grad(),
@@ -194,9 +191,6 @@ def _isolated() -> Iterator[None]:
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            torch.default_generator.manual_seed(0)
             yield
     finally:
         torch.set_default_dtype(default_dtype)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -1,31 +1,44 @@
-"""Finds a model's attention layers, and gives each an adapter or a reason to be left alone."""
+"""Gives each of a model's layers an adapter or a reason to be left alone, and takes them back."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from typing import Any
 
 from torch import nn
 
+from informer_fast.integrations import blocks, usage
 from informer_fast.integrations.adapter import (
     Adapter,
     Sparsifier,
     adapter_of,
     forward_parameters,
+    restore,
     wrapped,
 )
+from informer_fast.integrations.example import Example, relative_change, run_example
 from informer_fast.integrations.hosts import ADAPTERS
 from informer_fast.integrations.hosts.full_attention import FullAttentionLayer, is_full_attention
 from informer_fast.integrations.hosts.prob_attention import named_probsparse
 from informer_fast.integrations.probe import find_mismatch
 from informer_fast.integrations.report import SwapReport
+from informer_fast.integrations.walk import Ancestors, Place, walk
+from informer_fast.kernels.arguments import Options, check_options
 from informer_fast.model.attention import SAMPLINGS, ProbAttention
 from informer_fast.model.checks import check_choice
 
-Ancestors = tuple[nn.Module, ...]  # outermost first
 
-
-def swap(model: Any, *, sampling: str = "published", sparsify: bool = False) -> SwapReport:
+def swap(
+    model: Any,
+    *,
+    sampling: str = "published",
+    sparsify: bool = False,
+    factor: int = 5,
+    layers: bool = False,
+    example: Example | None = None,
+) -> SwapReport:
     """Moves a model's ProbSparse layers onto the kernels, in place.
 
     Args:
@@ -35,72 +48,106 @@ def swap(model: Any, *, sampling: str = "published", sparsify: bool = False) -> 
             faster, and gives one result for one input in evaluation mode.
         sparsify: also turn exact non-causal self-attention into ProbSparse, which changes the
             model's outputs.
+        factor: that of the sparsified layers. The host's ProbSparse layers keep their own.
+        layers: also fuse the feed-forward blocks, residual norms, distilling and projections.
+        example: a function such as `lambda m: m(*batch)`, which is run before and after. The report
+            then gives each layer's kernel calls and the relative change of the output.
 
     Raises:
         ValueError: no layer can be swapped, and none was before.
     """
     check_choice("sampling", sampling, SAMPLINGS)
     check_choice("sparsify", sparsify, (False, True))
-    report, fused_before = SwapReport(sampling=sampling), False
-    changes: list[tuple[nn.Module, Adapter]] = []
-    seen: set[int] = set()
-    for root_path, root in _roots(model):
-        # Sparsified layers count apart, so that ProbSparse layer i has seed i, as in `Informer`.
-        prob_seeds, exact_seeds = count(), count()
-        for path, layer, ancestors in _walk(root_path, root, (), seen):
-            current = adapter_of(layer)
-            fused_before |= current is not None or isinstance(layer, ProbAttention)
-            verdict = current or _judge(path, layer, ancestors, sparsify)
-            if not isinstance(verdict, Adapter):
-                report.left |= {path: verdict} if verdict else {}
-                continue
-            exact = isinstance(verdict, Sparsifier)
-            seed = next(exact_seeds if exact else prob_seeds)
-            if current and (exact or current.sampling == sampling):
-                report.left[path] = f"already swapped, with sampling={current.sampling!r}"
-                continue
-            adapter = replace(verdict, sampling="shared" if exact else sampling, eval_seed=seed)
-            changes.append((layer, adapter.within(ancestors)))
-            (report.sparsified if exact else report.replaced)[path] = adapter.describe(layer)
-    if not changes and not fused_before:
-        details = str(report) or "It has no attention layer of a kind that swap knows."
-        raise ValueError(f"nothing to swap in this {type(model).__name__}. {details}")
-    for layer, adapter in changes:
-        adapter.install(layer)
+    check_choice("layers", layers, (False, True))
+    check_options(Options(factor=factor))
+    report, places = SwapReport(sampling=sampling), list(walk(model))
+    with usage.counted_apart(), undone_on_error(places):
+        before = None if example is None else run_example(model, example)
+        _swap_attention(places, report, int(factor) if sparsify else None)
+        if layers:
+            _swap_blocks(places, report)
+        if not any(adapter_of(x.module) or isinstance(x.module, ProbAttention) for x in places):
+            details = str(report) or "It has no attention layer of a kind that swap knows."
+            raise ValueError(f"nothing to swap in this {type(model).__name__}. {details}")
+        if example is not None and before is not None:
+            with usage.counted_apart() as counts:
+                report.change = relative_change(before, run_example(model, example))
+            for path, layer, _ in filter(_is_reported, places):
+                if adapter_of(layer):
+                    calls = counts.get(layer, usage.Usage())
+                    report.kernel_calls[path] = calls.served
+                    report.host_calls[path] = calls.declined
     return report
 
 
-def _roots(model: Any) -> Iterator[tuple[str, nn.Module]]:
-    for path, given in _items("", model):
-        if isinstance(given, nn.Module):
-            yield path, given
+def unswap(model: Any) -> list[str]:
+    """Gives a model its own classes and behaviour back, in place. Returns the layers' paths."""
+    places = list(walk(model))
+    if not places:
+        raise ValueError(f"there is no nn.Module in this {type(model).__name__}")
+    paths = [x.path for x in places if adapter_of(x.module) and _is_reported(x)]
+    for place in places:
+        restore(place.module)
+    return paths
+
+
+@contextmanager
+def undone_on_error(places: list[Place]) -> Iterator[None]:
+    adapters = [(place.module, adapter_of(place.module)) for place in places]
+    try:
+        yield
+    except BaseException:
+        for layer, adapter in adapters:
+            if adapter_of(layer) is not adapter:
+                restore(layer)
+                if adapter:
+                    adapter.install(layer)
+        raise
+
+
+def _is_reported(place: Place) -> bool:
+    """A `FullAttention` is judged and reported as part of the `AttentionLayer` around it."""
+    inside = any(map(FullAttentionLayer.resembles, place.ancestors[-1:]))
+    return not (inside and is_full_attention(place.module))
+
+
+def _swap_attention(places: list[Place], report: SwapReport, factor: int | None) -> None:
+    """`factor` is that of sparsified layers, or None to leave exact attention as it is."""
+    # Sparsified layers count apart, so that ProbSparse layer i has seed i, as in `Informer`.
+    seeds: dict[Any, Iterator[int]] = defaultdict(count)
+    for path, layer, ancestors in filter(_is_reported, places):
+        current = adapter_of(layer)
+        if current and not isinstance(current, ADAPTERS):  # a fused block
             continue
-        for name, held in getattr(given, "__dict__", {}).items():
-            yield from (x for x in _items(_join(path, name), held) if isinstance(x[1], nn.Module))
+        verdict = current or _judge(path, layer, ancestors, sparsify=factor is not None)
+        if not isinstance(verdict, Adapter):
+            report.left |= {path: verdict} if verdict else {}
+            continue
+        exact = isinstance(verdict, Sparsifier)
+        seed = next(seeds[id((*ancestors, layer)[0]), exact])
+        if isinstance(verdict, Sparsifier):
+            adapter: Adapter = replace(verdict, factor=factor or verdict.factor)
+        else:
+            adapter = replace(verdict, sampling=report.sampling)
+        if adapter == current:
+            report.left[path] = f"already swapped, with sampling={adapter.sampling!r}"
+            continue
+        adapter = replace(adapter, eval_seed=seed).within(ancestors)
+        adapter.install(layer)
+        (report.sparsified if exact else report.replaced)[path] = adapter.describe(layer)
 
 
-def _items(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """A list's items, or anything else by itself."""
-    if isinstance(value, list | tuple):
-        yield from ((_join(path, i), x) for i, x in enumerate(value))
-    else:
-        yield path, value
-
-
-def _walk(
-    path: str, module: nn.Module, ancestors: Ancestors, seen: set[int]
-) -> Iterator[tuple[str, nn.Module, Ancestors]]:
-    if id(module) in seen:
-        return
-    seen.add(id(module))
-    yield path, module, ancestors
-    if not FullAttentionLayer.resembles(module):  # which is judged as a whole
-        for name, child in module.named_children():
-            yield from _walk(_join(path, name), child, (*ancestors, module), seen)
-
-
-def _join(path: str, name: str | int) -> str:
-    return f"{path}.{name}" if path else str(name)
+def _swap_blocks(places: list[Place], report: SwapReport) -> None:
+    for path, block, ancestors in places:
+        if current := adapter_of(block):
+            report.left |= {} if isinstance(current, ADAPTERS) else {path: "already fused"}
+        elif isinstance(verdict := blocks.judge(path, block, ancestors), Adapter):
+            adapter = verdict.within(ancestors)
+            adapter.install(block)
+            report.fused[path] = adapter.describe(block)
+            report.left.pop(path, None)
+        elif verdict:
+            report.left[path] = verdict
 
 
 def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) -> Adapter | str:

@@ -48,6 +48,12 @@ class Multihead(Sparsifier):
             layer.register_forward_pre_hook(_keep_off_the_fast_path)
         super().install(layer)
 
+    def uninstall(self, layer: Layer) -> None:
+        for key, hook in list(layer._forward_pre_hooks.items()):
+            if hook is _keep_off_the_fast_path:
+                del layer._forward_pre_hooks[key]
+        super().uninstall(layer)
+
     def run(self, layer: Layer, call: Call) -> Any:
         # The keys are the queries' rows, but may be an alias with a gradient of its own, or none.
         inputs: list[Any] = [call.get(name) for name in ("query", "key", "value")]
