@@ -1,7 +1,7 @@
 """Fused kernels for ProbSparse attention, and the Informer model built on them."""
 
 from informer_fast.graphs import capture
-from informer_fast.integrations import swap, unswap
+from informer_fast.integrations import adapt_factors, scaled_dot_product_attention, swap, unswap
 from informer_fast.kernels import ProbSparseAttentionFunction, probsparse_attention, sample_keys
 from informer_fast.model import Informer, InformerStack, ProbAttention
 
@@ -10,9 +10,11 @@ __all__ = [
     "InformerStack",
     "ProbAttention",
     "ProbSparseAttentionFunction",
+    "adapt_factors",
     "capture",
     "probsparse_attention",
     "sample_keys",
+    "scaled_dot_product_attention",
     "swap",
     "unswap",
 ]

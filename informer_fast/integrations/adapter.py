@@ -6,18 +6,18 @@ becomes a subclass of the host's, whose `forward` asks the layer's adapter first
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from informer_fast.integrations import usage
-from informer_fast.kernels.arguments import MAX_HEAD_SIZE
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, MAX_LENGTH
 
 Call = dict[str, Any]  # the arguments of a layer's `forward`, by name
 Layer = Any  # a host's nn.Module, whose attributes are the host's own
@@ -34,6 +34,12 @@ class Trial:
     attributes: dict[str, Any] = field(default_factory=dict)  # set wherever they exist
 
 
+class HostResult(NamedTuple):
+    """From an adapter that learns only by running the host's code that no kernel takes the call."""
+
+    value: Any
+
+
 @dataclass(frozen=True)
 class Adapter(ABC):
     """Computes one kind of layer with the operator, reading the layer's settings on every call."""
@@ -41,7 +47,11 @@ class Adapter(ABC):
     parameters: tuple[str, ...]  # those that the host's `forward` names, in order
     sampling: str = "published"
     eval_seed: int = 0
+    # Set by `adapt_factors`: the factor before it came, and whether calls bypass the adapter.
+    first_factor: int | None = field(default=None, kw_only=True)
+    idle: bool = field(default=False, kw_only=True)
 
+    is_reported: ClassVar[bool] = True  # False for a part of another adapter's work
     kind: ClassVar[str]  # the layer that it reproduces, as the report names it
 
     @staticmethod
@@ -63,7 +73,11 @@ class Adapter(ABC):
 
     def describe(self, layer: Layer) -> str:
         """The report's line about a layer that it takes."""
-        return self.kind
+        return "; ".join([self.kind, *self.caveats(layer)])
+
+    def caveats(self, layer: Layer) -> Iterator[str]:
+        """Where the report's heading does not hold for the layer."""
+        yield from ()
 
     def shrink(self, twin: Layer) -> None:  # noqa: B027
         """Makes a stand-in cheaper to probe, before its weights are drawn."""
@@ -87,7 +101,14 @@ class Adapter(ABC):
 
     def uninstall(self, layer: Layer) -> None:
         """A subclass whose `install` does more undoes that here."""
+        if self.first_factor is not None and not isinstance(self, Sparsifier):
+            layer.factor = self.first_factor
         del layer._informer_fast
+
+    def set_factor(self, layer: Layer, factor: int | None) -> None:
+        """None is exact attention. It sets the host's attribute, so that all calls follow it."""
+        replace(self, first_factor=self.first_factor or layer.factor).install(layer)
+        layer.factor = factor or MAX_LENGTH  # which selects every query
 
     def sample(self, layer: Layer, keys: Tensor, shape: tuple[int, ...]) -> dict[str, Any]:
         """The operator's arguments for a sample of `keys` `[...,Lk,D]`; the host draws `shape`."""
@@ -113,6 +134,11 @@ class Sparsifier(Adapter):
     sampling: str = "shared"
     factor: int = 5
 
+    def set_factor(self, layer: Layer, factor: int | None) -> None:
+        """The host's own attention is exact, and faster than selecting every query."""
+        first, idle = self.first_factor or self.factor, factor is None
+        replace(self, factor=factor or MAX_LENGTH, first_factor=first, idle=idle).install(layer)
+
 
 class Swapped(nn.Module):
     """Comes before the host's class among the bases of a swapped layer's."""
@@ -122,17 +148,20 @@ class Swapped(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         adapter, result = self._informer_fast, None
-        if adapter is None:
+        if adapter is None or adapter.idle:
             return super().forward(*args, **kwargs)
         names = adapter.parameters[: len(args)]
         if len(names) == len(args) and not any(name in kwargs for name in names):
             result = adapter.run(self, {**dict(zip(names, args, strict=True)), **kwargs})
-        usage.record(self, served=result is not None)
+        if adapter.is_reported:
+            usage.record(self, served=not (result is None or isinstance(result, HostResult)))
+        if isinstance(result, HostResult):
+            return result.value
         return super().forward(*args, **kwargs) if result is None else result
 
     def extra_repr(self) -> str:
         adapter = self._informer_fast
-        ours = adapter and f"informer_fast, sampling={adapter.sampling!r}"
+        ours = f"informer_fast, sampling={adapter.sampling!r}" if adapter else ""
         return ", ".join(filter(None, [super().extra_repr(), ours]))
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
@@ -149,8 +178,9 @@ def restore(layer: Layer) -> None:
     if adapter := adapter_of(layer):
         adapter.uninstall(layer)
         usage.forget(layer)
-    # A class that another tool has since derived from ours must stay, and now acts as the host's.
-    if "_host_class" in vars(type(layer)):
+    # If another tool has since derived from our class or kept its `forward`, the class must stay.
+    # It now acts as the host's.
+    if "_host_class" in vars(type(layer)) and "forward" not in vars(layer):
         layer.__class__ = layer._host_class
 
 
@@ -168,6 +198,11 @@ def forward_parameters(layer: nn.Module) -> tuple[str, ...]:
     host = layer._host_class if isinstance(layer, Swapped) else type(layer)
     _, *parameters = inspect.signature(host.forward).parameters.values()
     return tuple(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD)
+
+
+def stay_the_hosts(names: Sequence[str]) -> str:
+    """The caveat for a layer that uses arguments which the kernels cannot take."""
+    return f"calls that pass {' or '.join(names)} stay the host's, and make no kernel call"
 
 
 def own_tensors(layer: nn.Module, besides: tuple[str, ...] = ()) -> str | None:

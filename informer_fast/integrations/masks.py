@@ -36,6 +36,24 @@ def as_padding(mask: Tensor) -> Tensor | None:
     return padding
 
 
+def hidden_keys(mask: Tensor) -> tuple[Tensor, Tensor | bool]:
+    """The keys `[B,Lk]` that torch's `[B,1,Lq,Lk]` mask hides, and whether that is all it does.
+
+    The second is a tensor where the mask's values cannot be read.
+    """
+    first, checks = mask[:, :, :1], []
+    if mask.dtype == torch.bool:
+        hidden = ~first
+    else:
+        hidden = first <= _BLOCKING
+        checks.append((hidden | (first == 0)).all())
+    if mask.shape[2] > 1 and mask.stride(2) != 0:
+        checks.append((mask == first).all())
+    if not checks or _readable(mask):
+        return hidden[:, 0, 0], all(checks)
+    return hidden[:, 0, 0], torch.stack(checks).all()
+
+
 def same_rows(queries: Any, keys: Any) -> bool:
     """Whether both are one tensor. Checkpointing and hooks hand a layer aliases of its inputs."""
     if not (isinstance(queries, Tensor) and isinstance(keys, Tensor)):
@@ -44,7 +62,7 @@ def same_rows(queries: Any, keys: Any) -> bool:
         return True
     if queries.is_nested or keys.is_nested:
         return False
-    if _readable(queries) and _readable(keys):
+    if _is_plain(queries) and _is_plain(keys):
         return queries.is_set_to(keys)
     # A graph cannot ask where a view starts, but one that covers all its base has no choice.
     base = queries._base
@@ -58,6 +76,10 @@ def _is_additive(mask: Any) -> bool:
 
 
 def _readable(x: Tensor) -> bool:
+    return _is_plain(x) and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def _is_plain(x: Tensor) -> bool:
     recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
     plain = not (recording or x.is_meta) and type(x) in (Tensor, torch.nn.Parameter)
     return plain and not torch._C._functorch.is_functorch_wrapped_tensor(x)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from informer_fast.integrations.adapter import Adapter, Layer, Sparsifier, Trial
+from informer_fast.integrations.adapter import Adapter, HostResult, Layer, Sparsifier, Trial
 from informer_fast.integrations.generators import seeded_generators
 from informer_fast.kernels.arguments import MAX_LENGTH
 from informer_fast.kernels.counts import row_count
@@ -98,7 +98,7 @@ def _observe(adapter: Adapter, trial: Trial, forward: Callable[[Any], Any]) -> d
     call = copy.deepcopy(usable)
     torch.default_generator.manual_seed(1)
     result = forward(trial.call | call)
-    if result is None:
+    if result is None or isinstance(result, HostResult):
         return {"result": None}
     next_draw = torch.rand(())
     out = result if isinstance(result, Tensor) else result[0]

@@ -32,8 +32,15 @@ class SwapReport:
         lines = []
         for verb, layers, ending in sections:
             if layers:
+                has_caveats = verb != "Left" and any("; " in x for x in layers.values())
+                ending += ", except as noted" * has_caveats
                 lines.append(f"{verb} {len(layers)} layer{'s' * (len(layers) > 1)}{ending}:")
                 lines += [self._line(path, text) for path, text in layers.items()]
+        if self.sparsified:
+            lines.append(
+                "ProbSparse is for models trained with it, and can ruin a pretrained one. Train or "
+                "fine-tune now, or let adapt_factors bound the error."
+            )
         if self.change is not None:
             running = sum(map(bool, self.kernel_calls.values()))
             lines.append(

@@ -1,5 +1,6 @@
 """Gives each of a model's layers an adapter or a reason to be left alone, and takes them back."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from informer_fast.integrations.example import Example, relative_change, run_exa
 from informer_fast.integrations.hosts import ADAPTERS
 from informer_fast.integrations.hosts.full_attention import FullAttentionLayer, is_full_attention
 from informer_fast.integrations.hosts.prob_attention import named_probsparse
+from informer_fast.integrations.hosts.sdpa_caller import SdpaCaller
 from informer_fast.integrations.probe import find_mismatch
 from informer_fast.integrations.report import SwapReport
 from informer_fast.integrations.walk import Ancestors, Place, walk
@@ -61,7 +63,7 @@ def swap(
     check_choice("layers", layers, (False, True))
     check_options(Options(factor=factor))
     report, places = SwapReport(sampling=sampling), list(walk(model))
-    with usage.counted_apart(), undone_on_error(places):
+    with usage.counted_apart(), _undone_on_error(places):
         before = None if example is None else run_example(model, example)
         _swap_attention(places, report, int(factor) if sparsify else None)
         if layers:
@@ -73,7 +75,7 @@ def swap(
             with usage.counted_apart() as counts:
                 report.change = relative_change(before, run_example(model, example))
             for path, layer, _ in filter(_is_reported, places):
-                if adapter_of(layer):
+                if (adapter := adapter_of(layer)) and not adapter.idle:
                     calls = counts.get(layer, usage.Usage())
                     report.kernel_calls[path] = calls.served
                     report.host_calls[path] = calls.declined
@@ -92,16 +94,16 @@ def unswap(model: Any) -> list[str]:
 
 
 @contextmanager
-def undone_on_error(places: list[Place]) -> Iterator[None]:
+def _undone_on_error(places: list[Place]) -> Iterator[None]:
     adapters = [(place.module, adapter_of(place.module)) for place in places]
     try:
         yield
     except BaseException:
         for layer, adapter in adapters:
-            if adapter_of(layer) is not adapter:
+            if adapter:
+                adapter.install(layer)
+            else:
                 restore(layer)
-                if adapter:
-                    adapter.install(layer)
         raise
 
 
@@ -125,10 +127,11 @@ def _swap_attention(places: list[Place], report: SwapReport, factor: int | None)
             continue
         exact = isinstance(verdict, Sparsifier)
         seed = next(seeds[id((*ancestors, layer)[0]), exact])
-        if isinstance(verdict, Sparsifier):
-            adapter: Adapter = replace(verdict, factor=factor or verdict.factor)
-        else:
+        adapter = verdict
+        if not isinstance(verdict, Sparsifier):
             adapter = replace(verdict, sampling=report.sampling)
+        elif factor not in (None, verdict.first_factor or verdict.factor):
+            adapter = replace(verdict, factor=factor, first_factor=None, idle=False)
         if adapter == current:
             report.left[path] = f"already swapped, with sampling={adapter.sampling!r}"
             continue
@@ -155,6 +158,8 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
     if isinstance(layer, ProbAttention):
         return "it is informer_fast's own"
     kinds = [kind for kind in ADAPTERS if kind.resembles(layer)]
+    if len(kinds) > 1 and SdpaCaller in kinds:  # it is only for layers of no known kind
+        kinds.remove(SdpaCaller)
     if not kinds:
         if named_probsparse(layer):
             return "it lacks the attributes of the ProbSparse layers that swap knows"
@@ -162,13 +167,13 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
             return "outside an AttentionLayer, self-attention cannot be told from cross-attention"
         return ""
     adapters = [kind(forward_parameters(layer)) for kind in kinds]
+    exact = isinstance(adapters[0], Sparsifier)
+    if exact and _is_cross_attention(path, layer, ancestors):
+        return "it is exact cross-attention"
     if objection := adapters[0].objection(layer):
         return objection
-    if isinstance(adapters[0], Sparsifier):
-        if _is_cross_attention(path, layer, ancestors):
-            return "it is exact cross-attention"
-        if not sparsify:
-            return "it is exact attention, which only sparsify=True changes"
+    if exact and not sparsify:
+        return "it is exact attention, which only sparsify=True changes"
     if objection := wrapped(layer):
         return objection
     mismatches = []
@@ -183,5 +188,5 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
 def _is_cross_attention(path: str, layer: nn.Module, ancestors: Ancestors) -> bool:
     """Such calls would stay exact anyway, but the report should not call the layer sparsified."""
     decoders = (x for x in ancestors[-1:] if isinstance(x, nn.TransformerDecoderLayer))
-    named_so = path.rpartition(".")[2].startswith("cross_att")
-    return named_so or any(layer is x.multihead_attn for x in decoders)
+    named_so = re.search(r"(^|\.)(cross_?att\w*|encoder_attn)(\.self)?$", path)
+    return bool(named_so) or any(layer is x.multihead_attn for x in decoders)

@@ -3,6 +3,7 @@
 from informer_fast.integrations.hosts.full_attention import FullAttentionLayer
 from informer_fast.integrations.hosts.multihead import Multihead
 from informer_fast.integrations.hosts.prob_attention import Published, PyPOTS, TimeSeriesLibrary
+from informer_fast.integrations.hosts.sdpa_caller import SdpaCaller
 from informer_fast.integrations.hosts.transformers_informer import OlderTransformers, Transformers
 
 ADAPTERS = (
@@ -13,4 +14,5 @@ ADAPTERS = (
     OlderTransformers,
     Multihead,
     FullAttentionLayer,
+    SdpaCaller,
 )

@@ -22,9 +22,11 @@ from informer_fast.integrations.adapter import (
     has,
     own_tensors,
     run_host,
+    stay_the_hosts,
     wide_heads,
     wrapped,
 )
+from informer_fast.integrations.bytecode import names_read
 from informer_fast.integrations.hosts.prob_attention import heads_first, named_probsparse
 from informer_fast.integrations.maps import attention_map
 from informer_fast.integrations.masks import same_rows
@@ -56,6 +58,11 @@ class FullAttentionLayer(Sparsifier):
         head_size = getattr(layer.query_projection, "out_features", 0) // layer.n_heads
         return wide_heads(head_size) or own_tensors(inner) or wrapped(inner)
 
+    def caveats(self, layer: Layer) -> Iterator[str]:
+        inner = layer.inner_attention
+        if used := [x for x in forward_parameters(inner)[4:] if x in names_read(inner)]:
+            yield stay_the_hosts(used)
+
     def install(self, layer: Layer) -> None:
         inner = layer.inner_attention
         _Inner(forward_parameters(inner), eval_seed=self.eval_seed, factor=self.factor).install(
@@ -85,6 +92,8 @@ class FullAttentionLayer(Sparsifier):
 
 class _Inner(FullAttentionLayer):
     """Its share of the work, on the `FullAttention` itself. The two are probed together."""
+
+    is_reported = False
 
     def install(self, layer: Layer) -> None:
         Sparsifier.install(self, layer)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from informer_fast.integrations import probe
 from informer_fast.integrations.adapter import (
@@ -16,6 +16,7 @@ from informer_fast.integrations.adapter import (
     gives_only,
     has,
     own_tensors,
+    stay_the_hosts,
 )
 from informer_fast.integrations.maps import attention_map, deferred_map
 from informer_fast.kernels import probsparse_attention
@@ -39,6 +40,7 @@ def heads_first(call: Call, parameters: tuple[str, ...]) -> list[Tensor] | None:
 class Published(Adapter):
     # The hosts ignore their mask, `tau` and `delta`, but copies are often edited to use them.
     ignores_extras: bool = False
+    may_have_one_head: bool = True
 
     kind = "ProbAttention of the published code"
 
@@ -48,6 +50,19 @@ class Published(Adapter):
 
     def objection(self, layer: Layer) -> str | None:
         return own_tensors(layer)
+
+    def caveats(self, layer: Layer) -> Iterator[str]:
+        if not self.ignores_extras:
+            yield stay_the_hosts(self.parameters[3:])
+        if self.may_have_one_head:
+            yield (
+                "with one head and a batch above 1 the numbers may differ, since most hosts pool "
+                "the batch's selections and we do not"
+            )
+
+    def within(self, ancestors: tuple[nn.Module, ...]) -> Adapter:
+        heads = getattr(ancestors[-1], "n_heads", 1) if ancestors else 1
+        return replace(self, may_have_one_head=heads == 1)
 
     def widened(self) -> Adapter:
         return replace(self, ignores_extras=True)

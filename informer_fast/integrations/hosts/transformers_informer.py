@@ -48,9 +48,9 @@ class Transformers(Adapter):
     def objection(self, layer: Layer) -> str | None:
         return wide_heads(layer.head_dim) or own_tensors(layer, besides=_PROJECTIONS)
 
-    def describe(self, layer: Layer) -> str:
-        caveat = "; its dropout in training matches in distribution only"
-        return self.kind + (caveat if layer.dropout else "")
+    def caveats(self, layer: Layer) -> Iterator[str]:
+        if layer.dropout:
+            yield "its dropout in training matches in distribution only"
 
     def within(self, ancestors: tuple[nn.Module, ...]) -> Adapter:
         configs = [x.config for x in ancestors if hasattr(x, "config")]
