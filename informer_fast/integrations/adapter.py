@@ -202,7 +202,8 @@ def forward_parameters(layer: nn.Module) -> tuple[str, ...]:
 
 def stay_the_hosts(names: Sequence[str]) -> str:
     """The caveat for a layer that uses arguments which the kernels cannot take."""
-    return f"calls that pass {' or '.join(names)} stay the host's, and make no kernel call"
+    listed = " or ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f"calls that pass {listed} stay the host's, and make no kernel call"
 
 
 def own_tensors(layer: nn.Module, besides: tuple[str, ...] = ()) -> str | None:

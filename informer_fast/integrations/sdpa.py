@@ -14,6 +14,8 @@ from informer_fast.integrations.masks import hidden_keys
 from informer_fast.kernels import probsparse_attention
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, MAX_LENGTH, Seed, check_integer
 
+Attend = Callable[..., Tensor]
+
 
 def scaled_dot_product_attention(
     query: Tensor,
@@ -63,8 +65,8 @@ def sparse_attention(
     qkv = None if is_causal else _matched_heads([query, key, value], enable_gqa)
     if qkv is None or (self_attention and query.shape[-2] != key.shape[-2]):
         return None
-    settings: dict[str, Any] = {"dropout_p": dropout_p, "scale": scale}
-    sparse = partial(probsparse_attention, factor=factor, seed=seed, **settings)
+    numbers: dict[str, Any] = {"dropout_p": dropout_p, "scale": scale}
+    sparse = partial(probsparse_attention, factor=factor, seed=seed, **numbers)
     (q, k, _), padding = qkv, None
     if q.dim() != 4 and attn_mask is None:
         out = sparse(*(x.reshape(math.prod(x.shape[:-2]), 1, *x.shape[-2:]) for x in qkv))
@@ -79,8 +81,8 @@ def sparse_attention(
         as_queries = padding if self_attention else None
         sparse = partial(sparse, key_padding_mask=padding, query_padding_mask=as_queries)
         if isinstance(only_hides, Tensor):
-            exact = partial(F.scaled_dot_product_attention, attn_mask=attn_mask, **settings)
-            return _choose_on_device(only_hides, sparse, exact, qkv), None
+            exact = partial(F.scaled_dot_product_attention, attn_mask=attn_mask)
+            return _choose_on_device(only_hides, [sparse, exact], qkv, numbers), None
     if not with_map:
         return sparse(*qkv), None
     out, selected = sparse(*qkv, return_selected=True)
@@ -120,21 +122,20 @@ def _is_key_mask(mask: Any, q: Tensor, k: Tensor, repeated: bool) -> bool:
 
 
 def _choose_on_device(
-    condition: Tensor,
-    sparse: Callable[..., Tensor],
-    exact: Callable[..., Tensor],
-    qkv: list[Tensor],
+    condition: Tensor, branches: list[Attend], qkv: list[Tensor], numbers: dict[str, Any]
 ) -> Tensor:
-    """For a graph, which must serve whatever the mask will hold."""
+    """The first branch's result or the second's, in a graph that must serve any mask."""
     if not torch.compiler.is_dynamo_compiling():
-        return torch.where(condition, sparse(*qkv), exact(*qkv))
+        return torch.where(condition, *(attend(*qkv, **numbers) for attend in branches))
+    from torch.fx.experimental.symbolic_shapes import guard_scalar  # slow to import
 
-    # `cond` wants operands that are no aliases, and one layout for both branches' results and
-    # gradients. Flat tensors have only one.
-    def on_flat(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        return lambda *flat: attend(*(x.view(s) for x, s in zip(flat, shapes))).flatten()  # noqa: B905
+    # `cond` takes no symbolic floats and no aliases. It also wants one layout for both branches'
+    # results and gradients, and flat tensors have only one.
+    numbers = {name: x if x is None else guard_scalar(x) for name, x in numbers.items()}
+    operands = [x.clone(memory_format=torch.contiguous_format) for x in qkv]
 
-    shapes = [x.shape for x in qkv]
-    flat = [x.clone(memory_format=torch.contiguous_format).flatten() for x in qkv]
-    out = torch.cond(condition, on_flat(sparse), on_flat(exact), flat)
-    return out.view(*shapes[0][:-1], shapes[2][-1])
+    def through_flat(attend: Attend) -> Attend:
+        return lambda *qkv: attend(*(x.flatten().view_as(x) for x in qkv), **numbers).flatten()
+
+    out = torch.cond(condition, through_flat(branches[0]), through_flat(branches[1]), operands)
+    return out.view(*qkv[0].shape[:-1], qkv[2].shape[-1])

@@ -188,5 +188,5 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
 def _is_cross_attention(path: str, layer: nn.Module, ancestors: Ancestors) -> bool:
     """Such calls would stay exact anyway, but the report should not call the layer sparsified."""
     decoders = (x for x in ancestors[-1:] if isinstance(x, nn.TransformerDecoderLayer))
-    named_so = re.search(r"(^|\.)(cross_?att\w*|encoder_attn)(\.self)?$", path)
+    named_so = re.search(r"(^|\.)(cross_?att\w*|encoder_attn|EncDecAttention)(\.self)?$", path)
     return bool(named_so) or any(layer is x.multihead_attn for x in decoders)

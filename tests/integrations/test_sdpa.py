@@ -129,6 +129,27 @@ def test_one_compiled_graph_serves_padding_and_a_causal_mask():
         assert_close(*((out, *torch.autograd.grad(out, x, X)) for out in outputs))
 
 
+def test_a_graph_with_dynamic_shapes_tells_hidden_keys_from_biases():
+    compiled = torch.compile(
+        scaled_dot_product_attention, fullgraph=True, dynamic=True, backend="eager"
+    )
+    for mask in (additive(KEYS), randn(2, 1, 1, 60)):
+        attend = compiled, scaled_dot_product_attention
+        assert_close(*(x(Q, K, V, mask, scale=0.3, seed=0) for x in attend))
+
+
+def test_a_layer_that_needs_more_than_rows_is_taken_unprobed_and_the_report_says_so():
+    class Rotary(Attention):
+        def forward(self, x, rope):
+            cos, sin = rope[:2], rope[2]
+            return super().forward(x * cos + sin)
+
+    report = swap(Rotary(), sparsify=True, example=lambda layer: layer(X, randn(3, 60, 16)))
+    assert "could not be probed" in report.sparsified[""]
+    assert report.kernel_calls == {"": 1}
+    assert "probed" not in str(swap(Attention(), sparsify=True))
+
+
 class AlwaysCausal(Attention):
     def forward(self, x):
         return super().forward(x, is_causal=True)
@@ -140,6 +161,12 @@ class Unfused(Attention):
         self.fused_attn = False
 
 
+class Windowed(Attention):
+    def __init__(self):
+        super().__init__()
+        self.relative_position_bias_table = nn.Parameter(torch.zeros(169, 2))
+
+
 class Nested(Attention):
     def __init__(self):
         super().__init__()
@@ -148,7 +175,12 @@ class Nested(Attention):
 
 @pytest.mark.parametrize(
     ("kind", "reason"),
-    [(AlwaysCausal, "cannot run it"), (Unfused, "fused_attn is off"), (Nested, "holds other")],
+    [
+        (AlwaysCausal, "cannot run it"),
+        (Unfused, "fused_attn is off"),
+        (Nested, "holds other"),
+        (Windowed, "position bias"),
+    ],
 )
 def test_a_layer_that_would_not_be_served_is_left_alone(kind, reason):
     with pytest.raises(ValueError, match=reason):

@@ -5,7 +5,9 @@ positions, norms of q and k and the projections stay the host's, and nothing glo
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,18 +16,32 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from informer_fast.integrations import probe
-from informer_fast.integrations.adapter import Call, HostResult, Layer, Sparsifier, Trial, run_host
+from informer_fast.integrations.adapter import (
+    Adapter,
+    Call,
+    HostResult,
+    Layer,
+    Sparsifier,
+    Trial,
+    run_host,
+)
 from informer_fast.integrations.bytecode import names_read
 from informer_fast.integrations.masks import same_rows
 from informer_fast.integrations.sdpa import sparse_attention
 
 # The second is the table behind transformers' attention interface.
 _ENTRY_POINTS = frozenset({"scaled_dot_product_attention", "ALL_ATTENTION_FUNCTIONS"})
-# Arguments with these in their names bring no rows to attend to. Any other might, as a cache does.
-_NOT_ROWS = ("mask", "pos", "rope", "rotary", "freqs", "bias", "seqlen", "size", "resolution")
+# Arguments whose names start or end so bring no keys. Any other might, as a cache does.
+_NOT_KEYS = (
+    *("mask", "bias", "value", "size", "resolution", "cu_seqlens"),
+    *("position", "pos", "rope", "rotary", "freqs"),
+)
 
 
+@dataclass(frozen=True)
 class SdpaCaller(Sparsifier):
+    runs_on_rows_alone: bool = False  # and so could be probed
+
     kind = "scaled dot-product attention, in self-attention calls with no mask but padding"
 
     @staticmethod
@@ -38,6 +54,8 @@ class SdpaCaller(Sparsifier):
             return "it is exact causal attention"
         if getattr(layer, "sliding_window", None):
             return "it attends within a sliding window"
+        if any(re.search(r"rel(ative)?_(pos|att)", name) for name, _ in layer.named_parameters()):
+            return "it adds a relative position bias"
         if any(_calls_sdpa(x) for x in layer.modules() if x is not layer):
             return "it holds other attention layers"
         if (implementation := _implementation(layer)) not in ("sdpa", "eager"):
@@ -45,6 +63,13 @@ class SdpaCaller(Sparsifier):
         if not getattr(layer, "fused_attn", True):
             return "its fused_attn is off"
         return None
+
+    def caveats(self, layer: Layer) -> Iterator[str]:
+        if not self.runs_on_rows_alone:
+            yield "it could not be probed, so only example= shows whether it makes such calls"
+
+    def widened(self) -> Adapter:
+        return replace(self, runs_on_rows_alone=True)
 
     def run(self, layer: Layer, call: Call) -> Any:
         if call.get("is_causal") or not self._is_self_attention(call):
@@ -76,14 +101,15 @@ class SdpaCaller(Sparsifier):
         return (result[0], mode.map, *result[2:]) if has_slot else result
 
     def _is_self_attention(self, call: Call) -> bool:
-        """Whether the call brings one set of rows. Equal lengths would prove nothing."""
+        """Whether queries and keys come from one tensor. Equal lengths would prove nothing."""
         given = [(name, call[name]) for name in self.parameters if name in call]
         if not given or not isinstance(rows := given[0][1], Tensor):
             return False
         return all(
             value is None
             or isinstance(value, int | float | str)
-            or any(part in name for part in _NOT_ROWS)
+            or name.startswith(_NOT_KEYS)
+            or name.endswith(_NOT_KEYS)
             or same_rows(rows, value)
             for name, value in given[1:]
         )
@@ -99,10 +125,11 @@ class SdpaCaller(Sparsifier):
             twin.eval().forward(**call)
         except Exception as error:
             # It needs more than rows. That is safe only if we answer the very call that it makes.
-            if _implementation(twin) == "eager":
+            if self.runs_on_rows_alone or _implementation(twin) == "eager":
                 raise ValueError("load the model with attn_implementation='sdpa'") from error
             return
-        yield Trial(f"at length {length}", call)
+        if not self.runs_on_rows_alone:  # that variant only asks whether this trial was made
+            yield Trial(f"at length {length}", call)
 
     def _plain_call(self, twin: Layer, length: int) -> Call:
         """Random rows for each argument that has no default, other than a mask."""
