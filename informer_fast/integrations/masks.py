@@ -48,7 +48,9 @@ def hidden_keys(mask: Tensor) -> tuple[Tensor, Tensor | bool]:
         hidden = first <= _BLOCKING
         checks.append((hidden | (first == 0)).all())
     if mask.shape[2] > 1 and mask.stride(2) != 0:
-        checks.append((mask == first).all())
+        # On a CPU this is several times as fast as comparing each row with the first.
+        cells = mask.to(torch.uint8) if mask.dtype == torch.bool else mask
+        checks.append((cells.amax(2) == cells.amin(2)).all())
     if not checks or _readable(mask):
         return hidden[:, 0, 0], all(checks)
     return hidden[:, 0, 0], torch.stack(checks).all()
