@@ -126,7 +126,8 @@ def _choose_on_device(
 ) -> Tensor:
     """The first branch's result or the second's, in a graph that must serve any mask."""
     if not torch.compiler.is_dynamo_compiling():
-        return torch.where(condition, *(attend(*qkv, **numbers) for attend in branches))
+        first, second = (attend(*qkv, **numbers) for attend in branches)
+        return torch.where(condition, first, second)
     from torch.fx.experimental.symbolic_shapes import guard_scalar  # slow to import
 
     # `cond` takes no symbolic floats and no aliases. It also wants one layout for both branches'

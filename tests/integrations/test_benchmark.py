@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 
 from benchmarks import hosts, hosts_models
 from benchmarks.cases import standard_case
-from tests.integrations.parity import needs, seeded
+from tests.integrations.parity import needs, randn, seeded
 
 CASES = [
     pytest.param(host, part, marks=needs(host))
@@ -26,3 +27,17 @@ def test_only_the_swapped_forms_run_the_kernels(host, part, kernel_calls, monkey
         shapes.append([x.shape for x in seeded(step) if isinstance(x, torch.Tensor)])
         assert bool(kernel_calls) == (form != "host")
     assert all(each == shapes[0] for each in shapes)
+
+
+@needs("transformers")
+def test_the_sparsify_benchmark_trains_and_compares(kernel_calls, monkeypatch, tmp_path):
+    from benchmarks import sparsify
+
+    monkeypatch.setattr(sparsify, "TOKENS", 64)
+    monkeypatch.setattr(sparsify, "TEST_WINDOWS", 4)
+    for form in sparsify.STEP_FORMS:
+        sparsify.training_step(64, form)()
+        assert bool(kernel_calls) == (form == "sparsified")
+    pd.DataFrame(randn(sparsify.TEST_END, 1).numpy()).to_csv(tmp_path / "ETTh1.csv")
+    rows = list(sparsify.forecast_rows(tmp_path / "ETTh1.csv", seeds=[0], steps=2))
+    assert float(rows[3]["Error, example"]) <= sparsify.MAX_ERRORS[0]

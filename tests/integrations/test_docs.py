@@ -1,4 +1,4 @@
-"""Runs each snippet of docs/swap.md."""
+"""Runs each snippet of docs/swap.md and docs/sparsify.md."""
 
 import re
 import sys
@@ -10,15 +10,17 @@ import pytest
 import torch
 from torch import nn
 
+import informer_fast
 from tests.integrations import stand_ins
 from tests.integrations.parity import needs, randn
 
-PAGE = (Path(__file__).parents[2] / "docs/swap.md").read_text(encoding="utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "".join((DOCS / x).read_text(encoding="utf-8") for x in ("swap.md", "sparsify.md"))
 ROWS = randn(2, 40, 16)
 
 
 def block(heading, language="python"):
-    return re.search(rf"^#+ {heading}\n.*?```{language}\n(.*?)```", PAGE, re.M | re.S)[1]
+    return re.search(rf"^#+ {heading}\n.*?```{language}\n(.*?)```", PAGES, re.M | re.S)[1]
 
 
 def run(heading, **names):
@@ -73,6 +75,23 @@ def test_transformers(kernel_calls):
     assert samples.shape == (1, 100, 12)
     assert samples.isfinite().all()
     assert len(kernel_calls) >= 2 + 2 * 12
+
+
+def test_checking_what_ran():
+    model, batch = stand_ins.published(), (ROWS, ROWS)
+    run("Checking what ran", informer_fast=informer_fast, model=model, batch=batch)
+
+
+@needs("transformers")
+def test_transformers_and_timm(kernel_calls):
+    assert run("transformers and timm").out.isfinite().all()
+    assert len(kernel_calls) == 2
+
+
+def test_choosing_factors():
+    names = run("Choosing factors")
+    assert len(names.factors) == 2
+    assert names.error <= 0.05
 
 
 @pytest.mark.parametrize(
