@@ -20,7 +20,7 @@ from torch import Tensor
 
 from benchmarks.report import markdown
 from informer_fast import probsparse_attention
-from informer_fast.forecast.data.windows import Windows, thinned
+from informer_fast.forecast.data.windows import Window, Windows, thinned
 from informer_fast.forecast.models.network import Network, PublishedNetwork
 from informer_fast.forecast.results.evaluation import Evaluation
 from informer_fast.forecast.runs.run import Data, silent
@@ -61,10 +61,9 @@ class CentredNetwork(PublishedNetwork):
     not do either, since its linear path makes most of the forecast.
     """
 
-    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
-        level = history[:, -self.settings.label_len :].mean(1, keepdim=True)
-        base, correction = super().forward(history - level, marks)
-        return base + level[..., None], correction
+    def forward(self, window: Window) -> Tensor:
+        level = window.history[:, -self.settings.label_len :].mean(1, keepdim=True)
+        return super().forward(window._replace(history=window.history - level)) + level[..., None]
 
 
 class Study:
@@ -118,7 +117,7 @@ class Study:
         return sparse
 
     def error(self, network: Network) -> float:
-        scores = Evaluation.run(network, self.windows, self.test, None, False).tally.scores()
+        scores = Evaluation.run(network, self.windows, self.test, False).tally.scores()
         return scores["model"]["mse_scaled"]
 
     def first_layer_heads(self, network: Network) -> list[tuple[Tensor, Tensor]]:

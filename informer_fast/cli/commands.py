@@ -31,6 +31,12 @@ def say_aside(line: str) -> None:
 
 
 def train(args: Namespace) -> int:
+    if (
+        args.file is None
+        and len(names := getattr(args, "target", [])) > 1
+        and Path(names[-1]).exists()
+    ):
+        args.file = Path(names.pop())  # in `--target y FILE`, the flag takes both
     options = _options(args)
     args.file = published.data_file(args)
     from informer_fast.forecast.training.experiment import find_run, run_job

@@ -124,6 +124,7 @@ def _add_options(
             rules = {"action": "store_false" if option.default else "store_true"}
         elif is_tuple:
             rules |= {"type": _integers} if kind is int else {"nargs": "+"}
+            rules |= {"nargs": "*"} if option.name == "known" else {}
         if not (kind is bool or rules["choices"]):
             rules["metavar"] = {int: "N", float: "X", str: "TEXT"}[kind]
         text = (option.metadata["description"] + suffix(option)).replace("%", "%%")

@@ -30,14 +30,14 @@ def notes(args: Namespace, device_type: str, processes: int) -> Iterator[str]:
     """Flags that were typed but do not do what one might expect."""
     typed, model = vars(args), getattr(args, "model", HYBRID)
     for flag, feature in (("distil", "distilling"), ("mix", "head mixing")):
-        if flag in typed and (flag, model) != ("mix", HYBRID):
+        if flag in typed and model != HYBRID:
             yield f"--{flag} turns {feature} OFF, as published; leave it out to keep it on"
     if model != HYBRID and typed.get("loss", "mse") != "mse":
         yield f"--loss {args.loss} is used here; the published code ignores it and trains on MSE"
     if model != HYBRID and "use_amp" in typed:
         yield "--use_amp is bfloat16 here; as published it is float16, and idle on a CPU"
     dataset = PUBLISHED.get(typed.get("data", "custom"))
-    if model != HYBRID and dataset and typed.get("target", dataset.target) != dataset.target:
+    if model != HYBRID and dataset and typed.get("target", [dataset.target]) != [dataset.target]:
         yield f"--target is used here; the published code takes {dataset.target} for this --data"
     if args.num_workers:
         yield "--num_workers has no effect: windows are cut by indexing, without a data loader"

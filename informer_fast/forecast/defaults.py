@@ -7,26 +7,27 @@ from typing import Any
 import numpy as np
 
 from informer_fast.forecast.data.schema import Schema
-from informer_fast.forecast.data.splits import SPLIT_FLAGS, Split, window_counts
+from informer_fast.forecast.data.splits import FEWEST_WINDOWS, SPLIT_FLAGS, Split, window_counts
 from informer_fast.forecast.settings import HYBRID, Settings
 from informer_fast.forecast.time_marks import season_length
 
 _HYBRID = {
-    **{"d_model": 32, "factor": 3, "mix": False, "dropout": 0.1},
-    **{"learning_rate": 4e-3, "lradj": "cosine", "clip_grad": 1.0},
+    **{"d_model": 64, "dropout": 0.1, "label_len": 0, "loss": "mae"},
+    **{"learning_rate": 3e-3, "lradj": "cosine", "clip_grad": 1.0},
 }
-_HISTORY_LIMITS = (96, 512)
-_EPOCHS, _MOST_EPOCH_STEPS = 8, 150
-# Long windows get fewer steps, so that an epoch reads at most this many rows.
-_MOST_EPOCH_ROWS = _MOST_EPOCH_STEPS * 32 * 512
-_FEWEST_STEPS, _MOST_EPOCHS = 300, 40
+_HISTORY_LIMITS = (96, 672)
+_BATCH_SEQUENCES = 128  # each target of each window is one
+_EPOCHS, _EPOCH_STEPS = 12, (20, 250)
+# Long windows get fewer steps, so that an epoch reads at most this many patches.
+_MOST_EPOCH_PATCHES = 250 * 128 * 10
 _FINE_TUNING_RATE = 0.25
+_PUBLISHED_ONLY = ["embed", "padding", "mix", "distil", "label_len", "d_layers"]
 
 
 def choose_features(given: Mapping[str, Any]) -> str:
     """Naming a target asks the hybrid for that column. Published command lines name one anyway."""
-    wants_one = given.get("model", HYBRID) == HYBRID and "target" in given
-    return given.get("features", "MS" if wants_one else "M")
+    named = len(given.get("target", ()))
+    return given.get("features", "MS" if named > (given.get("model", HYBRID) != HYBRID) else "M")
 
 
 def choose_settings(
@@ -39,45 +40,48 @@ def choose_settings(
         return Settings(**{"label_len": min(48, chosen.get("seq_len", 48)), **chosen})
 
     def with_history(seq_len: int) -> Settings:
-        d_model = chosen.get("d_model", _HYBRID["d_model"])
-        sizes = {"seq_len": seq_len, "label_len": min(seq_len // 4, 24), "d_ff": 2 * d_model}
+        d_model, season = chosen.get("d_model", _HYBRID["d_model"]), chosen["season"]
+        patch_len = season if 1 < season <= seq_len // 3 else max(seq_len // 12, 1)
+        sizes = {"seq_len": seq_len, "patch_len": patch_len, "d_ff": 2 * d_model}
+        # A multiple of 8, so that it divides among processes.
+        sizes["batch_size"] = 8 * max(round(_BATCH_SEQUENCES / 8 / len(schema.targets)), 1)
         return Settings(**{**_HYBRID, "n_heads": min(4, d_model), **sizes, **chosen})
 
-    def learning_windows(settings: Settings) -> np.ndarray:
-        return window_counts(splits, ages, settings).sum(0)[:2]
+    def windows(seq_len: int) -> int:
+        return int(window_counts(splits, ages, with_history(seq_len))[:, 0].sum())
 
-    lengths = [chosen["seq_len"]] if "seq_len" in chosen else _history_lengths(chosen)
-    # A longer history may span longer gaps, such as nights, so it can work where a shorter cannot.
-    workable = (n for n in reversed(lengths) if learning_windows(with_history(n)).all())
-    shortest = next(workable, None)
-    # If none works, the error will be about the least that could.
-    lengths = [n for n in lengths if n >= shortest] if shortest else lengths[-1:]
-    # The longest history that keeps most of the windows that the shortest would have.
-    enough = 0.7 * learning_windows(with_history(lengths[-1]))
-    for settings in map(with_history, lengths):
-        if ((counts := learning_windows(settings)) >= enough).all():
-            break
-    return replace(settings, **_schedule(settings, int(counts[0])) | dict(given))
+    rows = max(split.train for split in splits)
+    lengths = [chosen["seq_len"]] if "seq_len" in chosen else _history_lengths(chosen, rows)
+    least = min(2 * chosen["season"], rows // 3)
+    counts = {n: windows(n) for n in lengths if n >= least}
+    # The longest history that keeps most windows. Baselines, which need few, take the longest.
+    enough = max(0.7 * max(counts.values(), default=0), FEWEST_WINDOWS)
+    settings = with_history(next((n for n in counts if counts[n] >= enough), lengths[0]))
+    return replace(settings, **_schedule(settings, schema, windows(settings.seq_len)) | dict(given))
 
 
 def fine_tuning_settings(
-    given: Mapping[str, Any], old: Settings, splits: Sequence[Split], ages: Sequence[np.ndarray]
+    given: Mapping[str, Any],
+    old: Settings,
+    schema: Schema,
+    splits: Sequence[Split],
+    ages: Sequence[np.ndarray],
 ) -> Settings:
     """The old run's, at a lower rate, and without those that belong to one file or one run."""
     fresh = {name: getattr(Settings, name) for name in ("data", "itr", "freeze")}
     unchecked = dict.fromkeys(("enc_in", "dec_in", "c_out", *SPLIT_FLAGS))
     rate = old.learning_rate * _FINE_TUNING_RATE
     settings = replace(old, **{**fresh, **unchecked, "learning_rate": rate, **given})
-    if old.model != HYBRID:
+    if not schema.repairs(old):
         return settings
     training_windows = int(window_counts(splits, ages, settings)[:, 0].sum())
-    return replace(settings, **_schedule(settings, training_windows) | dict(given))
+    return replace(settings, **_schedule(settings, schema, training_windows) | dict(given))
 
 
-def _history_lengths(chosen: Mapping[str, Any]) -> list[int]:
+def _history_lengths(chosen: Mapping[str, Any], rows: int) -> list[int]:
     """Longest first: from fourteen seasons, which is two weeks of hours, down to a few rows."""
     season, pred_len = chosen["season"], chosen.get("pred_len", Settings.pred_len)
-    longest = int(np.clip(max(14 * season, 2 * pred_len), *_HISTORY_LIMITS))
+    longest = min(int(np.clip(max(14 * season, 2 * pred_len), *_HISTORY_LIMITS)), rows)
     shortest = max(4, chosen.get("label_len", 0), chosen.get("patch_len", 1))
     lengths = {
         max(longest * share // 48, shortest) for share in (48, 36, 24, 16, 12, 8, 6, 4, 2, 1)
@@ -86,13 +90,13 @@ def _history_lengths(chosen: Mapping[str, Any]) -> list[int]:
     return sorted({max(length, shortest) for length in whole_seasons}, reverse=True)
 
 
-def _schedule(settings: Settings, training_windows: int) -> dict[str, Any]:
-    """Bounds the work for any size of file, and gives a small one more of its short epochs."""
-    rows = settings.batch_size * (settings.seq_len + settings.label_len + settings.pred_len)
-    epoch_steps = int(np.clip(_MOST_EPOCH_ROWS // rows, 20, _MOST_EPOCH_STEPS))
-    steps = int(np.clip(training_windows // settings.batch_size, 1, epoch_steps))
-    epochs = int(np.clip(_FEWEST_STEPS // steps, _EPOCHS, _MOST_EPOCHS))
-    return {"epoch_steps": epoch_steps, "train_epochs": epochs, "patience": epochs // 2}
+def _schedule(settings: Settings, schema: Schema, training_windows: int) -> dict[str, Any]:
+    """Bounds the work for any size of file."""
+    patches = settings.batch_size * len(schema.targets) * settings.patches
+    steps = np.clip(
+        min(_MOST_EPOCH_PATCHES // patches, training_windows // settings.batch_size), *_EPOCH_STEPS
+    )
+    return {"epoch_steps": int(steps), "train_epochs": _EPOCHS, "patience": _EPOCHS // 2}
 
 
 def idle_options(given: Mapping[str, Any]) -> Iterator[str]:
@@ -100,7 +104,7 @@ def idle_options(given: Mapping[str, Any]) -> Iterator[str]:
     model, features = given.get("model", HYBRID), choose_features(given)
     unused = ["e_layers" if model == "informerstack" else "s_layers"]
     idle = {
-        f"on --model {model}": unused + ["embed", "padding", "mix"] * (model == HYBRID),
+        f"on --model {model}": unused + _PUBLISHED_ONLY * (model == HYBRID),
         "with --attn full": ["factor", "sampling", "backend"] * (given.get("attn") == "full"),
         "with --features S": ["cols"] * (features == "S"),
     }

@@ -17,8 +17,9 @@ from informer_fast.forecast.errors import UserError
 HYBRID = "hybrid"
 # The settings for which defaults.py gives the hybrid other values than the published ones.
 HYBRID_CHOOSES = (
-    *("features", "seq_len", "label_len", "d_model", "n_heads", "d_ff", "factor", "mix", "dropout"),
-    *("learning_rate", "lradj", "clip_grad", "train_epochs", "epoch_steps", "patience"),
+    *("features", "seq_len", "label_len", "patch_len", "d_model", "n_heads", "d_ff", "dropout"),
+    *("learning_rate", "lradj", "clip_grad", "loss", "batch_size"),
+    *("train_epochs", "epoch_steps", "patience"),
 )
 
 
@@ -33,10 +34,13 @@ class NetworkSettings:
 
     model: str = _setting(
         HYBRID,
-        "a linear path that a small Informer corrects, or a published network",
+        "a small Informer blended with baselines, or a published network",
         choices=(HYBRID, "informer", "informerstack"),
     )
-    target: str | None = _setting(None, "the column to forecast")
+    target: tuple[str, ...] = _setting((), "the columns to forecast")
+    known: tuple[str, ...] = _setting(
+        (), "the columns known in advance (default: those filled after the last target)"
+    )
     features: str = _setting(
         "M",
         "M: all columns to all; S: the target alone; MS: all columns to the target",
@@ -48,7 +52,7 @@ class NetworkSettings:
     quantiles: tuple[float, ...] = _setting(
         (), "also forecast these quantiles, such as 0.1 0.5 0.9", low=0.001, high=0.999
     )
-    patch_len: int = _setting(1, "rows of history joined into one encoder row", low=1)
+    patch_len: int = _setting(1, "rows joined into one encoder row", low=1)
     step_bias: bool = _setting(False, "learn a bias for each step ahead")
     gated_decoder: bool = _setting(False, "pass the decoder's output through a learned gate")
 
@@ -133,6 +137,11 @@ class Settings(NetworkSettings):
     @property
     def encoder_depths(self) -> tuple[int, ...]:
         return self.s_layers if self.model == "informerstack" else (self.e_layers,)
+
+    @property
+    def patches(self) -> int:
+        """Of the history and the future together, for the hybrid."""
+        return sum(-(-rows // self.patch_len) for rows in (self.seq_len, self.pred_len))
 
     @property
     def is_published_network(self) -> bool:

@@ -49,3 +49,9 @@ def season_length(step: str | None, rows_by_weekday: list[int] | None = None) ->
         return 1 if rest else rows
     times = pd.date_range(start, end, freq=step)
     return len(times) - 1 if times[-1] == end else 1
+
+
+def week_length(step: str | None, rows_by_weekday: list[int] | None = None) -> int:
+    """Rows in a week, or 0 if that is no whole number."""
+    rows = sum(rows_by_weekday or ()) or (_WEEK / step_seconds(step) if step else 0)
+    return round(rows) if abs(rows - round(rows)) < 1e-6 else 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ class Scaler:
         """The last columns, `[windows, steps, columns, ...]`, back in the file's units."""
         width, extra = scaled.shape[2], (None,) * (scaled.ndim - 3)
         index = (series, None, slice(-width, None), *extra)
-        return scaled * self.deviation[index] + self.mean[index]
+        return unscaled(scaled, self.mean[index], self.deviation[index])
 
     def resembles(self, other: "Scaler") -> np.ndarray:
         ratio = other.deviation / self.deviation
@@ -41,6 +42,12 @@ class Scaler:
         return Scaler(
             np.where(keep, self.mean, other.mean), np.where(keep, self.deviation, other.deviation)
         )
+
+
+def unscaled(scaled: Any, mean: Any, deviation: Any) -> Any:
+    """Of arrays or tensors. What stands for 0 gives 0, though it was rounded to float32."""
+    values = scaled * deviation + mean
+    return values * (abs(values) > 2**-23 * abs(mean)) + 0.0  # the sum turns -0.0 into 0.0
 
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ A window's *origin* is the first row that it forecasts.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.settings import Settings
 
 PARTS = ("training", "validation", "test")
+FEWEST_WINDOWS = 100  # from which the default model trains its network
 SPLIT_FLAGS = ("validation_from", "test_from")
 
 
@@ -31,6 +33,18 @@ class Split(NamedTuple):
 
     def holds(self, seq_len: int, pred_len: int) -> bool:
         return all(max(rows.start, seq_len) + pred_len <= rows.stop for rows in self.parts())
+
+
+def without_future(table: Table, targets: Sequence[str]) -> Table:
+    """Each series up to its last row with a target."""
+    columns, cut = [table.columns.index(name) for name in targets], []
+    for one in table.series:
+        has_target = ~np.isnan(one.values[:, columns]).all(1)
+        end = len(has_target) - int(has_target[::-1].argmax())
+        cut.append(
+            replace(one, times=one.times[:end], values=one.values[:end], codes=one.codes[:end])
+        )
+    return replace(table, series=cut)
 
 
 def split_rows(rows: int, data: str = "custom") -> Split:
@@ -124,12 +138,18 @@ def usable_origins(ages: np.ndarray, rows: range, settings: Settings) -> np.ndar
     return origins[is_whole & (ages[origins + pred_len - 1] < pred_len)]
 
 
+def partial_origins(ages: np.ndarray, rows: range, settings: Settings) -> np.ndarray:
+    """The windows that start within `rows`, whose history or horizon may lie partly outside."""
+    origins = np.arange(max(rows.start, rows.stop // 2, 1), rows.stop)
+    return origins[(ages[origins] == 0) & (settings.pred_len <= len(ages))]
+
+
 def window_counts(
-    splits: Sequence[Split], ages: Sequence[np.ndarray], settings: Settings
+    splits: Sequence[Split], ages: Sequence[np.ndarray], settings: Settings, partial: bool = False
 ) -> np.ndarray:
     """`[series, parts]`."""
-    each = zip(splits, ages, strict=True)
-    return np.array([[len(usable_origins(a, r, settings)) for r in s.parts()] for s, a in each])
+    find, each = partial_origins if partial else usable_origins, zip(splits, ages, strict=True)
+    return np.array([[len(find(a, rows, settings)) for rows in s.parts()] for s, a in each])
 
 
 def explain_no_windows(part: str, splits: Sequence[Split], settings: Settings) -> str:

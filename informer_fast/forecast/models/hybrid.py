@@ -1,142 +1,183 @@
-"""The default model: a linear forecast, corrected by a small Informer that starts at zero.
+"""The default model: a small Informer over patches, blended with the baselines.
 
-The Informer sees each column twice. Normalised by its window, a column shows its shape whatever the
-level. At its level, it shows what a non-linear effect depends on, such as a cold day's temperature.
-In place of zeros, the decoder gets the linear forecast of every column, and lagged copies of it.
+A forecast takes these steps, all in torch so that they export: repair the history, forecast with
+each member, blend, add calibrated quantiles, and clip at zero.
 """
+
+from statistics import NormalDist
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from informer_fast.forecast.data.marks import cycle_count
+from informer_fast.forecast.data.repair import filled, is_huge, level_shift
 from informer_fast.forecast.data.schema import Schema
-from informer_fast.forecast.data.windows import Windows, thinned
-from informer_fast.forecast.models.linear import extend, fit_ridge
-from informer_fast.forecast.models.network import Inputs, Network, PublishedNetwork
+from informer_fast.forecast.data.windows import Window
+from informer_fast.forecast.models.baselines import naive_forecasts, seasons_of
+from informer_fast.forecast.models.legacy import LegacyNetwork
+from informer_fast.forecast.models.linear import extend
+from informer_fast.forecast.models.network import Network, PublishedNetwork
+from informer_fast.forecast.models.patches import PatchInformer
 from informer_fast.forecast.settings import HYBRID, Settings
-from informer_fast.model import ProbAttention
 
-_LEAST_VARIANCE = 1e-2  # of a window, in scaled units
-_SAMPLED_WINDOWS, _SAMPLED_TARGETS, _SAMPLED_VALUES = 4096, 8, 2**24
+MEMBERS = ("smoothing", "linear", "last_value", "seasonal_naive", "weekly_naive", "network")
+_LEAST_VARIANCE, _LEAST_INPUT_VARIANCE = 0.01, 0.1  # of a window, in scaled units
+_FARTHEST_INPUT = 6.0  # in deviations; a rare category lies much further out
+# Starting from only part of the linear forecast, the network makes other errors, so blends gain.
+_LINEAR_SHARE = 0.5
+_LINEAR_RATE = 0.1  # how fast the network's copy of the ridge learns, against its other weights
+_EFFECT_WIDTH, _COLUMN_DROPOUT = 32, 0.2
 
 
 def build_network(settings: Settings, schema: Schema) -> Network:
-    return (HybridNetwork if settings.model == HYBRID else PublishedNetwork)(settings, schema)
+    if settings.model != HYBRID:
+        return PublishedNetwork(settings, schema)
+    return (LegacyNetwork if schema.is_legacy else HybridNetwork)(settings, schema)
 
 
 class HybridNetwork(Network):
-    ridge: Tensor  # [seq_len, pred_len], for the targets
-    input_ridge: Tensor  # the same, for the other columns
-    offsets: Tensor  # [pred_len, targets, outputs]: from the linear forecast to its quantiles
-    bounds: Tensor  # [2, columns]: the lowest and highest training values
-    lags: Tensor  # [2, columns]
+    """`forward` is the network alone, on a window that needs no repair. fitting.py sets buffers."""
 
     def __init__(self, settings: Settings, schema: Schema) -> None:
-        width, marks = len(schema.columns), cycle_count(schema.cycles)
-        enc_in, dec_in = 2 * width * settings.patch_len + marks, 4 * width + marks
-        # The calendar goes in as columns, so the Informer's own marks are the fewest it takes.
-        super().__init__(settings, len(schema.targets), enc_in, dec_in, embed="timeF", freq="m")
-        for parameter in self.head[0].parameters():
-            nn.init.zeros_(parameter)
-        for layer in self.informer.decoder.modules():
-            if isinstance(layer, ProbAttention):
-                # The published running sum grows along the rows, and drowns their own values.
-                layer.masked_fill = "mean"
-        self.n_inputs = width - len(schema.targets)
-        self.register_buffer("ridge", torch.zeros(settings.seq_len, settings.pred_len))
-        self.register_buffer("input_ridge", torch.zeros_like(self.ridge))
-        self.register_buffer("offsets", torch.zeros(settings.pred_len, *self.outputs))
-        self.register_buffer("bounds", torch.zeros(2, width))
-        self.register_buffer("lags", torch.full((2, width), settings.pred_len))
-        self.register_buffer("trust", torch.zeros(self.outputs))
+        n_known, n_targets, marks = (
+            len(schema.known),
+            len(schema.targets),
+            cycle_count(schema.cycles),
+        )
+        n_inputs, steps = len(schema.columns) - n_targets, settings.pred_len
+        super().__init__(settings, schema, PatchInformer(settings, n_targets, 2 * n_inputs, marks))
+        self.n_known, self.n_inputs, self.seasons = n_known, n_inputs, seasons_of(settings, schema)
+        self.ridge, self.input_ridge, self.smoothing = (
+            nn.Buffer(torch.zeros(settings.seq_len, steps)) for _ in range(3)
+        )
+        self.effects = nn.Buffer(torch.zeros(n_known, n_targets))
+        self.bounds = nn.Buffer(
+            torch.zeros(2, len(schema.columns))
+        )  # the lowest and highest values
+        self.is_nonnegative = nn.Buffer(torch.zeros(n_targets))
+        self.least_shift = nn.Buffer(torch.tensor(torch.inf))  # as `level_shift` measures it
+        self.blend = nn.Buffer(torch.zeros(n_targets, len(MEMBERS)))
+        normal = torch.tensor([NormalDist().inv_cdf(level) for level in settings.quantiles])
+        self.normal_quantiles = nn.Buffer(normal, persistent=False)
+        # From the forecast to each quantile, in units of the network's spread.
+        self.calibration = nn.Buffer(normal.repeat(steps, n_targets, 1))
+        self.ridge_change = nn.Parameter(torch.zeros_like(self.ridge))
+        if n_known:
+            self.curved_effects = nn.Sequential(
+                nn.Linear(n_known + marks, _EFFECT_WIDTH),
+                nn.ReLU(),
+                nn.Linear(_EFFECT_WIDTH, n_targets),
+            )
+            nn.init.zeros_(self.curved_effects[2].weight)
 
-    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
-        rows = self._extended(history)
-        inputs, deviation = self._inputs(rows, marks)
-        base = rows[:, self.settings.seq_len :, self.n_inputs :, None] + self.offsets
-        return base, self._run_informer(inputs) * deviation[:, :, self.n_inputs :, None]
+    def forward(self, window: Window) -> Tensor:
+        point, spread = self._network(window)
+        return torch.cat([point, point.detach() + spread * self.normal_quantiles], dim=3)
 
-    def informer_inputs(self, history: Tensor, marks: Tensor) -> Inputs:
-        return self._inputs(self._extended(history), marks)[0]
+    def shipped(self, window: Window) -> Tensor:
+        members, spread = self.members(window)
+        forecast = (members * self.blend).sum(3, keepdim=True)
+        if self.settings.quantiles:
+            forecast = torch.cat([forecast, forecast + spread * self.calibration], dim=3)
+        return self.clipped(forecast, window)
 
-    def _extended(self, history: Tensor) -> Tensor:
-        """The history, followed by its linear forecast."""
-        inputs, targets = history[..., : self.n_inputs], history[..., self.n_inputs :]
-        future = torch.cat([extend(inputs, self.input_ridge), extend(targets, self.ridge)], dim=2)
-        return torch.cat([history, future], dim=1)
+    def clipped(self, forecast: Tensor, window: Window) -> Tensor:
+        negatives = (window.history[..., self.n_inputs :] < window.zero).sum(1, keepdim=True)
+        floor = window.zero.where((self.is_nonnegative > 0) & (negatives == 0), -torch.inf)
+        return forecast.maximum(floor[..., None])
 
-    def _inputs(self, rows: Tensor, marks: Tensor) -> tuple[Inputs, Tensor]:
-        """What the Informer reads, and each window's deviation."""
-        seq_len, first = self.settings.seq_len, self.settings.seq_len - self.settings.label_len
-        centred = rows - rows[:, :seq_len].mean(1, keepdim=True)
-        deviation = (centred[:, :seq_len].square().mean(1, keepdim=True) + _LEAST_VARIANCE).sqrt()
-        levels = rows.clamp(*self.bounds)  # beyond what it has seen, a network only guesses
-        views = torch.cat([centred / deviation, levels], dim=2)
+    def members(self, window: Window) -> tuple[Tensor, Tensor]:
+        """`[B,pred_len,targets,MEMBERS]`, and the network's spread."""
+        is_absent = window.history[:, : -(-self.settings.seq_len // 4), self.n_inputs :].isnan()
+        window = self.repaired(window)
+        history = window.history[..., self.n_inputs :]
+        reach = [n if n <= history.shape[1] else self.seasons[0] for n in (self.seasons * 2)[:2]]
+        reach = [n if n <= history.shape[1] else 1 for n in reach]
+        each = naive_forecasts(
+            lambda offsets: history[:, offsets], self.settings, reach, history.device
+        )
+        each |= self._linear_forecasts(window)
+        point, spread = self._network(window)
+        members = torch.cat([*(each[name][..., None] for name in MEMBERS[:-1]), point], dim=3)
+        is_new = (~is_absent).sum(1)[:, None, :, None] == 0  # smoothing alone needs no full history
+        return members.where(~is_new, members[..., :1]), spread
 
-        steps = torch.arange(first, rows.shape[1], device=rows.device)[:, None]
-        earlier = (steps - self.lags[:, None]).clamp(min=0)
-        lagged = [levels.gather(1, index.expand(rows.shape[0], -1, -1)) for index in earlier]
-        x_enc = torch.cat(self._patched(views[:, :seq_len], marks), dim=2)
-        x_dec = torch.cat([views[:, first:], *lagged, marks[:, first:]], dim=2)
-        is_future = (steps >= seq_len).to(rows.dtype).expand(rows.shape[0], -1, -1)
-        return (x_enc, torch.zeros_like(x_enc[..., :1]), x_dec, is_future), deviation
+    def baselines(self, window: Window) -> dict[str, Tensor]:
+        return self._linear_forecasts(self.repaired(window))
 
-    @torch.no_grad()
-    def fit_linear_path(
-        self, windows: Windows, train: Tensor, validation: Tensor, ridge: Tensor
-    ) -> None:
-        """Sets what follows in closed form, given the linear baseline's weights."""
-        self.ridge.copy_(ridge)
+    def repaired(self, window: Window, shifts: bool = True) -> Window:
+        """Without huge or missing cells and, with `shifts`, all at the targets' latest level."""
+        seq_len, width = self.settings.seq_len, window.history.shape[2]
+        future = F.pad(window.future, (0, width - self.n_known), value=torch.nan)
+        rows = torch.cat([window.history, future], dim=1)
+        is_stray = is_huge(rows, least_range=1) & (
+            (rows < self.bounds[0]) | (rows > self.bounds[1])
+        )
+        rows = filled(rows.where(~is_stray, torch.nan), self.seasons[0])
+        # Rows before a series starts have no time.
+        has_started = (~window.history.isnan()).sum(2, keepdim=True).cumsum(1) > 0
+        marks = window.marks * F.pad(has_started.float(), (0, 0, 0, future.shape[1]), value=1.0)
+        window = Window(rows[:, :seq_len], marks, rows[:, seq_len:, : self.n_known], window.zero)
+        if not shifts:
+            return window
+        shift, clarity = level_shift(self.without_effects(window)[0], self.seasons[0])
+        shift = F.pad(shift * (clarity > self.least_shift), (self.n_inputs, 0))
+        return window._replace(history=window.history + shift)
+
+    def without_effects(
+        self, window: Window, curved: bool = False
+    ) -> tuple[Tensor, Tensor | float]:
+        """The targets' history less what the known columns add, and what they will add."""
+        history, seq_len = window.history[..., self.n_inputs :], self.settings.seq_len
+        if not self.n_known:
+            return history, 0.0
+        known = torch.cat([window.history[..., : self.n_known], window.future], dim=1)
+        effects = known @ self.effects
+        if curved:
+            known = known.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT)
+            effects = effects + self.curved_effects(torch.cat([known, window.marks], dim=2))
+        return history - effects[:, :seq_len], effects[:, seq_len:]
+
+    def informer_inputs(self, window: Window) -> tuple[Tensor, ...]:
+        return self._inputs(self.repaired(window))[0]
+
+    def _linear_forecasts(self, window: Window) -> dict[str, Tensor]:
+        history, effects = self.without_effects(window)
+        maps = {"linear": self.ridge, "smoothing": self.smoothing}
+        return {name: extend(history, weights) + effects for name, weights in maps.items()}
+
+    def _network(self, window: Window) -> tuple[Tensor, Tensor]:
+        """The forecast and its spread, each `[B,pred_len,targets,1]`."""
+        inputs, base, deviation = self._inputs(window)
+        output = self._run_informer(inputs)
+        return base + deviation * output[..., :1], deviation * F.softplus(output[..., -1:])
+
+    def _inputs(self, window: Window) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+        """What the Informer reads, and the base and the unit of what it gives."""
+        history, effects = self.without_effects(window, curved=True)
+        linear = extend(history, self.ridge + _LINEAR_RATE * self.ridge_change)
+        own, mean, variance = self._normalised(torch.cat([history, linear], dim=1), _LEAST_VARIANCE)
+        others = own[..., :0]
         if self.n_inputs:
-            self.input_ridge.copy_(fit_ridge(windows, train, validation, targets=False))
-        if levels := self.settings.quantiles:
-            most = max(_SAMPLED_VALUES // self.offsets[..., 0].numel(), 64)
-            errors = self._linear_errors(windows, thinned(train, min(most, _SAMPLED_WINDOWS)))
-            # One step at a time, since torch refuses the quantiles of a large tensor.
-            steps = [
-                step.nanquantile(errors.new_tensor(levels), dim=0) for step in errors.unbind(1)
-            ]
-            self.offsets[..., 1:] = torch.stack(steps).mT.nan_to_num()
+            future = [window.future] * bool(self.n_known)
+            if self.n_known < self.n_inputs:
+                future += [
+                    extend(window.history[..., self.n_known : self.n_inputs], self.input_ridge)
+                ]
+            rows = torch.cat(
+                [window.history[..., : self.n_inputs], torch.cat(future, dim=2)], dim=1
+            )
+            # By its window, a column shows its shape; at its level, what a curved effect needs.
+            others = torch.cat([self._normalised(rows, _LEAST_INPUT_VARIANCE)[0], rows], dim=2)
+            kept = F.dropout(torch.ones_like(others[:, :1]), _COLUMN_DROPOUT, self.training)
+            others = others.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT) * kept
+        base = mean + _LINEAR_SHARE * (linear - mean) + effects
+        unit = (variance + _LEAST_VARIANCE).sqrt() * (variance > 0)  # a constant stays as it is
+        return (own, others, window.marks), base[..., None], unit[..., None]
 
-    @torch.no_grad()
-    def fit_lags(self, windows: Windows, train: Tensor) -> None:
-        """After the linear path, and before any training."""
-        self.lags[1] = self._most_telling_lags(windows, thinned(train, _SAMPLED_WINDOWS))
-
-    @torch.no_grad()
-    def widen_bounds(self, windows: Windows, train: Tensor) -> None:
-        """To the values at both ends of each training history."""
-        seen = (windows.values[rows] for rows in (train - self.settings.seq_len, train - 1))
-        self.bounds.copy_(torch.stack(torch.cat([self.bounds, *seen]).aminmax(dim=0)))
-
-    def _linear_errors(self, windows: Windows, origins: Tensor) -> Tensor:
-        """NaN where the truth is missing."""
-        truth, observed = windows.truth(origins)
-        history = windows.targets[windows.rows(origins, -self.settings.seq_len, 0)]
-        return (truth - extend(history, self.ridge)).where(observed, torch.nan)
-
-    def _most_telling_lags(self, windows: Windows, origins: Tensor) -> Tensor:
-        """For each column, the lag at which it goes most with the linear path's errors.
-
-        Sizes are compared as well as values, so an effect need not be linear to be found.
-        Attention could learn such a lag, but not in the few steps that the default takes.
-        """
-        seq_len, device = self.settings.seq_len, origins.device
-        generator = torch.Generator().manual_seed(0)
-        steps = torch.randint(self.settings.pred_len, origins.shape, generator=generator).to(device)
-        chunks = list(zip(origins.split(128), steps.split(128), strict=True))
-
-        def at(rows: Tensor, index: Tensor) -> Tensor:
-            return rows[torch.arange(len(rows), device=device)[:, None], index]
-
-        errors = torch.cat([at(self._linear_errors(windows, o), s[:, None]) for o, s in chunks])
-        errors = errors[:, 0, -_SAMPLED_TARGETS:]
-        effects = torch.cat([errors, errors.abs()], dim=1)
-        effects = (effects - effects.nanmean(0)).nan_to_num()
-        effects /= effects.norm(dim=0) + 1e-12
-        lags, products = torch.arange(seq_len + 1, device=device), effects.new_zeros(())
-        for (chunk, step), effect in zip(chunks, effects.split(128), strict=True):
-            causes = at(self._extended(windows.history(chunk)), seq_len + step[:, None] - lags)
-            both = torch.stack([causes, causes.abs()], dim=3)
-            products = products + torch.einsum("blck,be->lcke", both, effect)
-        return products.square().sum((2, 3)).argmax(0)
+    def _normalised(self, rows: Tensor, least_variance: float) -> tuple[Tensor, Tensor, Tensor]:
+        mean = rows[:, : self.settings.seq_len].mean(1, keepdim=True)
+        centred = rows - mean
+        variance = centred[:, : self.settings.seq_len].square().mean(1, keepdim=True)
+        return centred * (variance + least_variance).rsqrt(), mean, variance

@@ -7,30 +7,24 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from informer_fast.forecast.data.schema import Schema
-from informer_fast.forecast.data.windows import Windows
+from informer_fast.forecast.data.windows import Window, Windows
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.models.linear import extend
 from informer_fast.forecast.settings import Settings
 from informer_fast.model import Informer, InformerStack
 
-Inputs = tuple[Tensor, Tensor, Tensor, Tensor]  # of `Informer.forward`
-
 
 class Network(nn.Module):
-    """A forecast is `[B,pred_len,targets,outputs]`: the point forecast, then any quantiles.
+    """A forecast is `[B,pred_len,targets,outputs]`: the point forecast, then any quantiles."""
 
-    It is `base + trust * correction`. A published network has no base and full trust.
-    """
+    baseline_ridge: Tensor | None = None  # the linear baseline, unless the model holds its own
 
-    trust: Tensor  # [targets, outputs]
-
-    def __init__(
-        self, settings: Settings, n_targets: int, enc_in: int, dec_in: int, **embedding: str
-    ) -> None:
+    def __init__(self, settings: Settings, schema: Schema, informer: Any) -> None:
         super().__init__()
-        self.settings = settings
-        self.outputs = (n_targets, 1 + len(settings.quantiles))
-        self.informer = _build_informer(
-            settings, enc_in, dec_in, n_targets * self.outputs[1], **embedding
+        self.settings, self.informer = settings, informer
+        self.outputs = (
+            len(schema.targets),
+            getattr(informer, "n_outputs", 1 + len(settings.quantiles)),
         )
         self.head = [self.informer.projection]  # in a list, so that it is registered only once
         if settings.gated_decoder:
@@ -40,18 +34,18 @@ class Network(nn.Module):
         self.step_bias = nn.Parameter(bias) if settings.step_bias else None
         self.frozen: list[nn.Module] = []
 
-    def informer_inputs(self, history: Tensor, marks: Tensor) -> Inputs:
-        """From what `Windows.inputs` gives."""
+    def informer_inputs(self, window: Window) -> tuple[Tensor, ...]:
         raise NotImplementedError
 
-    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
-        """The base and the correction, in float32."""
-        raise NotImplementedError
+    def baselines(self, window: Window) -> dict[str, Tensor]:
+        """The forecasts of those baselines that were fitted along with the model."""
+        if self.baseline_ridge is None:
+            return {}
+        return {"linear": extend(window.history[..., -self.outputs[0] :], self.baseline_ridge)}
 
-    def shipped(self, history: Tensor, marks: Tensor) -> Tensor:
+    def shipped(self, window: Window) -> Tensor:
         """The scaled forecast that is scored, predicted and exported, so ONNX must express it."""
-        base, correction = self(history, marks)
-        forecast = base + self.trust * correction
+        forecast: Tensor = self(window)
         # Sorting keeps quantiles from crossing, and never makes their loss worse.
         if len(self.settings.quantiles) < 2:
             return forecast
@@ -61,14 +55,14 @@ class Network(nn.Module):
     def forecast(self, windows: Windows, origins: Tensor) -> Tensor:
         if self.training:
             self.eval()
-        return self.shipped(*windows.inputs(origins))
+        return self.shipped(windows.inputs(origins))
 
     @torch.no_grad()
     def encoder_maps(self, windows: Windows, origin: Tensor) -> dict[tuple[int, int], Tensor]:
         """`[H,L,L]` for each encoder and layer, on one window."""
         self.eval().informer.output_attention = True
         try:
-            _, maps = self.informer(*self.informer_inputs(*windows.inputs(origin.view(1))))
+            _, maps = self.informer(*self.informer_inputs(windows.inputs(origin.view(1))))
         finally:
             self.informer.output_attention = False
         encoders = enumerate(maps if isinstance(maps[0], list) else [maps])
@@ -102,7 +96,7 @@ class Network(nn.Module):
         names = {name.removeprefix("informer."): name for name in self.state_dict()}
         self.load_state_dict({names.get(name, name): value for name, value in weights.items()})
 
-    def _run_informer(self, inputs: Inputs) -> Tensor:
+    def _run_informer(self, inputs: tuple[Tensor, ...]) -> Tensor:
         # A CUDA graph cannot hold autocast's cache of weights.
         precision = {"enabled": self.settings.use_amp, "cache_enabled": False}
         with torch.autocast(inputs[0].device.type, torch.bfloat16, **precision):
@@ -120,20 +114,19 @@ class Network(nn.Module):
 class PublishedNetwork(Network):
     def __init__(self, settings: Settings, schema: Schema) -> None:
         width, embedding = len(schema.columns), {"embed": settings.embed, "freq": schema.freq}
-        super().__init__(
-            settings, len(schema.targets), width * settings.patch_len, width, **embedding
-        )
-        self.register_buffer("trust", torch.ones(self.outputs), persistent=False)
+        informer = build_informer(settings, schema, width * settings.patch_len, width, **embedding)
+        super().__init__(settings, schema, informer)
 
-    def informer_inputs(self, history: Tensor, marks: Tensor) -> Inputs:
-        first = self.settings.seq_len - self.settings.label_len
-        padding = (0, 0, 0, self.settings.pred_len)
-        x_dec = F.pad(history[:, first:], padding, value=self.settings.padding)
+    def informer_inputs(self, window: Window) -> tuple[Tensor, ...]:
+        history, marks, future, _ = window
+        first, fill = self.settings.seq_len - self.settings.label_len, self.settings.padding
+        x_dec = F.pad(history[:, first:], (0, 0, 0, self.settings.pred_len), value=fill)
+        if future.shape[2]:
+            x_dec[:, self.settings.label_len :, : future.shape[2]] = future
         return (*self._patched(history, marks), x_dec, marks[:, first:])
 
-    def forward(self, history: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
-        output = self._run_informer(self.informer_inputs(history, marks))
-        return torch.zeros_like(output), output
+    def forward(self, window: Window) -> Tensor:
+        return self._run_informer(self.informer_inputs(window))
 
 
 class Gate(nn.Linear):
@@ -146,9 +139,10 @@ class Gate(nn.Linear):
         return x * super().forward(x).sigmoid()
 
 
-def _build_informer(
-    settings: Settings, enc_in: int, dec_in: int, c_out: int, **embedding: str
+def build_informer(
+    settings: Settings, schema: Schema, enc_in: int, dec_in: int, **embedding: str
 ) -> Informer:
+    c_out = len(schema.targets) * (1 + len(settings.quantiles))
     _check_history_length(settings)
     stacked = settings.model == "informerstack"
     shared = ["factor", "d_model", "n_heads", "d_layers", "d_ff", "dropout", "attn"]

@@ -32,8 +32,7 @@ def backtest_frame(
             "--max_windows 0 gives all"
         )
     forecast = windows.unscaled(finite_forecast(network, windows, origins), origins)
-    places, targets = map(windows.locate, origins.tolist()), slice(-windows.n_targets, None)
-    truth = [windows.table.series[i].values[r : r + settings.pred_len, targets] for i, r in places]
+    truth = [windows.in_file(origin, 0) for origin in origins.tolist()]
     numbers = in_file_order(np.concatenate([np.stack(truth)[..., None], forecast], axis=3), schema)
 
     rows = windows.rows(origins, 0, settings.pred_len).repeat_interleave(windows.n_targets)

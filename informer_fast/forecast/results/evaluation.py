@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from informer_fast.forecast.data.windows import Windows
-from informer_fast.forecast.models.baselines import baselines
+from informer_fast.forecast.models.baselines import naive_forecasts, seasons_of
+from informer_fast.forecast.models.hybrid import MEMBERS, HybridNetwork
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.report import (
     AttentionMap,
@@ -19,7 +21,7 @@ from informer_fast.forecast.report import (
     ReportData,
     render_report,
 )
-from informer_fast.forecast.results.scores import Tally, verdict
+from informer_fast.forecast.results.scores import Tally, describe_blend, verdict
 from informer_fast.forecast.training.trainer import check_finite, reseed
 from informer_fast.kernels.counts import row_count
 
@@ -41,18 +43,24 @@ class Evaluation:
         network: Network,
         windows: Windows,
         origins: Tensor,
-        ridge: Tensor | None,
         shows_progress: bool,
         on_batch: Callable[[Tensor, Tensor], None] | None = None,
     ) -> "Evaluation":
         """`on_batch` is given each batch's origins and point forecast."""
         reseed(windows.settings.seed)
-        tally, others = Tally(windows), baselines(windows, windows.settings.season or 1, ridge)
+        tally, seasons = Tally(windows), seasons_of(windows.settings, windows.schema)
         count, origins = len(origins), windows.sampled(origins)
         hide = None if shows_progress else True
         for batch in tqdm(windows.batches(origins), "Scoring", leave=False, disable=hide, delay=2):
             forecast = network.forecast(windows, batch)
-            points = {"model": forecast[..., 0]} | {name: f(batch) for name, f in others.items()}
+            naive = naive_forecasts(
+                partial(windows.at, batch), windows.settings, seasons, batch.device
+            )
+            points = {
+                "model": forecast[..., 0],
+                **naive,
+                **network.baselines(windows.inputs(batch)),
+            }
             tally.add(batch, points, forecast[..., 1:])
             if on_batch:
                 on_batch(batch, points["model"])
@@ -66,9 +74,15 @@ class Evaluation:
         metrics = {
             "test": scores,
             "test_windows": len(self.origins),
-            "verdict": verdict(scores, is_linear_path=not self.network.trust[:, 0].any()),
+            "verdict": verdict(scores),
             "season": settings.season,
         }
+        if isinstance(self.network, HybridNetwork):
+            shares = zip(self.windows.schema.targets, self.network.blend.tolist(), strict=True)
+            metrics["blend"] = {
+                target: {name: share for name, share in zip(MEMBERS, each, strict=True) if share}
+                for target, each in shares
+            }
         if self.sampled_from > len(self.origins):
             metrics["sampled_from"] = self.sampled_from
         if len(self.windows.table.series) > 1:
@@ -112,7 +126,7 @@ class Evaluation:
             coverage=metrics.get("quantiles", {}).get("coverage", ()),
             learning=learning,
             attention=list(self._attention()),
-            facts=self._facts() | {"Computed with": compute},
+            facts=self._facts(metrics) | {"Computed with": compute},
             notes=notes,
             target=schema.targets[-1],
         )
@@ -124,16 +138,17 @@ class Evaluation:
         forecasts = windows.unscaled(scaled, origins)
         for origin, rows, forecast in zip(origins.tolist(), spans, forecasts, strict=True):
             number, row = windows.locate(origin)
-            series = windows.table.series[number]
-            values = series.values[:, -windows.n_targets :]
-            forecast[~windows.table.is_open(series, windows.times[origin:][: len(forecast)])] = (
-                np.nan
+            series, values = (
+                windows.table.series[number],
+                windows.in_file(origin, -settings.seq_len),
             )
+            is_open = windows.table.is_open(series, windows.times[origin:][: len(forecast)])
+            forecast[~is_open] = np.nan
             yield ForecastWindow(
-                history=values[row - settings.seq_len : row],
-                truth=values[row : row + settings.pred_len],
+                history=values[: settings.seq_len],
+                truth=values[settings.seq_len :][: len(forecast) * (row < len(series.times))],
                 forecast=forecast[..., 0],
-                times=windows.times_of(rows),
+                times=windows.times_of(rows.clamp(min=origin - row)),
                 series=series.name,
                 quantiles=forecast[..., 1:] if settings.quantiles else None,
             )
@@ -150,7 +165,7 @@ class Evaluation:
                 f"Encoder{stack} layer {layer + 1}", weights.float().numpy(), selected
             )
 
-    def _facts(self) -> dict[str, str]:
+    def _facts(self, metrics: Mapping[str, Any]) -> dict[str, str]:
         windows, settings = self.windows, self.windows.settings
         # Series need not share their times, so the first and last windows may be any one's.
         first = windows.times_of(self.origins).min()
@@ -158,6 +173,7 @@ class Evaluation:
         weights = sum(parameter.numel() for parameter in self.network.parameters())
         return {
             "Model": f"{settings.model}, {weights:,} parameters",
+            **({"Blend": describe_blend(metrics["blend"])} if "blend" in metrics else {}),
             "Inputs": f"{settings.seq_len} rows of {len(windows.schema.columns)} columns",
             "Forecast": f"{settings.pred_len} steps of {windows.schema.step or 'one row'}",
             "Scored from": str(first),

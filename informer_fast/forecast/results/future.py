@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.schema import Schema, indicator_names
 from informer_fast.forecast.data.splits import longest_gap, rows_since_value
 from informer_fast.forecast.data.table import joined
 from informer_fast.forecast.data.windows import Windows
@@ -34,7 +34,7 @@ def forecast_future(
     numbers = [number for number, obstacle in enumerate(obstacles) if not obstacle]
     if stale := [text for number in numbers for text in _stale_columns(windows, number)]:
         say(
-            "Note: the forecast starts after the last row, and fills empty last rows from the "
+            "Note: the forecast starts after the last target, and fills empty last rows from the "
             f"past: {joined(stale, most=5)}"
         )
     if windows.table.step and (ended := _ended_early(windows, numbers)):
@@ -68,9 +68,25 @@ def _stale_columns(windows: Windows, number: int) -> Iterator[str]:
         yield f"{age} in {windows.table.columns[column]!r}{place}"
 
 
+def _lacking_future(windows: Windows, number: int) -> str | None:
+    """A new label reads as a missing one, so a text column needs only some of its values."""
+    schema, rows = windows.schema, torch.arange(windows.ends[number], windows.starts[number + 1])
+    labels = indicator_names(schema.categories)
+    for name, is_present in zip(schema.known, windows.is_present[rows].T.cpu(), strict=False):
+        if not (is_present.any() if name in labels else is_present.all()):
+            column = next((n for n in schema.categories if name.startswith(f"{n}=")), name)
+            return f"the known column {column!r} at {windows.times_of(rows[~is_present])[0]}"
+    return None
+
+
 def _obstacle(windows: Windows, number: int) -> str | None:
     series, settings = windows.table.series[number], windows.settings
     subject = "the file" if series.name is None else f"series {series.name!r}"
+    if lacking := _lacking_future(windows, number):
+        return f"{subject} lacks {lacking}; add rows that have the known columns and no target"
+    if windows.repairs:
+        is_empty = windows.ages[number][-1] > 0
+        return f"{subject} has no value to forecast from" if is_empty else None
     if len(series.times) < settings.seq_len:
         return f"{subject} has {len(series.times)} rows, and the run needs {settings.seq_len}"
     gap = int(windows.ages[number][-settings.seq_len :].max())

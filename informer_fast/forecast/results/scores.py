@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from informer_fast.forecast.data.table import joined
 from informer_fast.forecast.data.windows import Windows
 
 Scores = dict[str, float]
@@ -89,22 +90,21 @@ class Tally:
         return self._count.sum()
 
 
-def verdict(scores: Mapping[str, Scores], is_linear_path: bool) -> str | None:
-    """A plain sentence, unless the network wins."""
+def verdict(scores: Mapping[str, Scores]) -> str | None:
+    """A plain sentence, if a baseline wins by more than rounding."""
     best = min(scores, key=lambda name: scores[name]["mse_scaled"])
     ours, theirs = scores["model"]["mse_scaled"], scores[best]["mse_scaled"]
-    sentences = []
-    if theirs < ours * (1 - 1e-5):  # more than rounding
-        sentences.append(
-            f"The {best} baseline has a lower scaled MSE than the model: "
-            f"{theirs:.4g} against {ours:.4g}."
-        )
-    if is_linear_path:
-        sentences.append(
-            "The network brought no steady gain on the validation rows, so the model is its "
-            "linear path alone."
-        )
-    return " ".join(sentences) or None
+    text = f"The {best} baseline has a lower scaled MSE than the model: {theirs:.4g} against {ours:.4g}."
+    return text if theirs < ours * (1 - 1e-5) else None
+
+
+def describe_blend(blend: Mapping[str, Scores]) -> str:
+    sums = (
+        " + ".join(f"{share:.0%} {name}" for name, share in each.items()) for each in blend.values()
+    )
+    return joined(
+        [f"{text} for {target!r}" for target, text in zip(blend, sums, strict=True)], most=8
+    )
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:
@@ -112,6 +112,8 @@ def format_metrics(metrics: Mapping[str, Any]) -> str:
     lines = [f"{'':15}" + "".join(f"{key:>12}" for key in keys)]
     for name, row in metrics["test"].items():
         lines.append(f"{name:15}" + "".join(f"{row[key]:12.4g}" for key in keys))
+    if blend := metrics.get("blend"):
+        lines.append(f"The model, as chosen on the validation rows, is {describe_blend(blend)}.")
     if count := metrics.get("sampled_from"):
         lines.append(
             f"These are scores on an even sample of {metrics['test_windows']} of the {count} "

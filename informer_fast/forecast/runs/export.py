@@ -14,8 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from informer_fast.forecast.data.repair import filled_forward
+from informer_fast.forecast.data.scaling import unscaled
 from informer_fast.forecast.data.table import listed
-from informer_fast.forecast.data.windows import calendar_marks, filled_forward
+from informer_fast.forecast.data.windows import Window, calendar_marks
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.results.future import forecast_headers, in_file_order
@@ -36,17 +38,31 @@ class _InFileUnits(nn.Module):
         self.deviation = nn.Buffer(torch.tensor(record.scaler.deviation))
 
     def forward(
-        self, values: Tensor, times: Tensor | None = None, series: Tensor | None = None
+        self,
+        values: Tensor,
+        times: Tensor | None = None,
+        series: Tensor | None = None,
+        known: Tensor | None = None,
     ) -> Tensor:
         settings, schema = self.record.settings, self.record.schema
         length, targets = settings.seq_len + settings.pred_len, slice(-len(schema.targets), None)
         if times is None:
             times = torch.zeros(values.shape[0], length, dtype=torch.int64)
-        mean, deviation = (x if series is None else x[series] for x in (self.mean, self.deviation))
-        history = filled_forward(((values - mean[:, None]) / deviation[:, None]).float())
+        mean, deviation = (
+            (x if series is None else x[series])[:, None] for x in (self.mean, self.deviation)
+        )
+        history = ((values - mean) / deviation).float()
+        history = history if schema.repairs(settings) else filled_forward(history)
+        future = history.new_zeros(values.shape[0], settings.pred_len, 0)
+        if known is not None:
+            future = (
+                (known - mean[..., : known.shape[2]]) / deviation[..., : known.shape[2]]
+            ).float()
+        mean, deviation = mean[..., targets], deviation[..., targets]
         marks = calendar_marks(times[:, -length:], schema, settings)
-        scaled = self.network.shipped(history[:, -settings.seq_len :], marks).double()
-        forecast = scaled * deviation[:, None, targets, None] + mean[:, None, targets, None]
+        window = Window(history[:, -settings.seq_len :], marks, future, (-mean / deviation).float())
+        scaled = self.network.shipped(window).double()
+        forecast = unscaled(scaled, mean[..., None], deviation[..., None])
         return in_file_order(forecast, schema)
 
 
@@ -60,6 +76,7 @@ def onnx_bytes(network: Network, record: Record) -> bytes:
         "values": (torch.zeros(2, length, len(schema.columns)).double(), {1: rows}),
         "times": (torch.zeros(2, length + settings.pred_len).long(), {1: rows + settings.pred_len}),
         "series": (torch.zeros(2).long(), {}),
+        "known": (torch.zeros(2, settings.pred_len, len(schema.known)).double(), {}),
     }
     names = [name for name in possible if name in descriptions]
     example = {name: possible[name][0] for name in names}
@@ -80,7 +97,7 @@ def onnx_bytes(network: Network, record: Record) -> bytes:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     facts = {"columns": schema.columns, "outputs": forecast_headers(schema, settings)}
-    facts |= {name: getattr(schema, name) for name in ("series", "step")}
+    facts |= {name: getattr(schema, name) for name in ("series", "step", "known")}
     facts |= {name: getattr(settings, name) for name in ("seq_len", "pred_len")}
     program.model.metadata_props.update({name: json.dumps(fact) for name, fact in facts.items()})
     program.model.doc_string = "\n".join(f"{name}: {text}" for name, text in descriptions.items())
@@ -100,9 +117,12 @@ def describe(record: Record) -> dict[str, str]:
         "times": f"int64 [batch, rows + {steps}], the times of those rows and of the {steps} to "
         f"forecast, {clock}, in seconds since 1970",
         "series": f"int64 [batch], each one's place, from 0, among {listed(schema.series)}",
+        "known": f"float64 [batch, {steps}, {len(schema.known)}], the values of "
+        f"{listed(schema.known)} at the times to forecast",
         "forecast": f"float64 [batch, {steps}, {len(headers)}], the output: {listed(headers)}",
     }
     is_absent = {"times": schema.step is None, "series": len(schema.series) == 1}
+    is_absent["known"] = not schema.known
     return {name: text for name, text in texts.items() if not is_absent.get(name)}
 
 

@@ -24,7 +24,7 @@ from informer_fast.forecast.runs.record import json_bytes
 from informer_fast.forecast.settings import Settings
 
 _RUN_ENTRY = re.compile(
-    r"(run|metrics|repeats)\.json|(model|linear)\.safetensors|checkpoint\.pth|attention\.npz"
+    r"(run|metrics|repeats)\.json|(model|scored|linear)\.safetensors|checkpoint\.pth|attention\.npz"
     r"|(pred|true|metrics|real_prediction)\.npy|forecast\.csv|report\.html"
     r"|repeat_\d+(\.unfinished)?|\.partial-\w+"
 )

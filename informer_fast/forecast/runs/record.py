@@ -117,5 +117,5 @@ def _from_format_1(content: dict[str, Any], metrics: dict[str, Any]) -> dict[str
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     schema = content["schema"]
     zone = content["settings"].get("timezone") or schema["conventions"].get("daylight_saving")
-    additions = {"zone": zone, "rows_by_weekday": None}
+    additions = {"zone": zone, "rows_by_weekday": None, "is_legacy": True}
     return content | {"format_version": 3, "schema": schema | additions}

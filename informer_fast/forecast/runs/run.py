@@ -13,13 +13,16 @@ import pandas as pd
 import safetensors.torch
 import torch
 
+from informer_fast.forecast.data.repair import stray_cells
 from informer_fast.forecast.data.scaling import Scaler
-from informer_fast.forecast.data.splits import longest_gap, split_rows
+from informer_fast.forecast.data.schema import Schema
+from informer_fast.forecast.data.splits import longest_gap, split_rows, without_future
 from informer_fast.forecast.data.table import Table, listed
 from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.models.linear import fit_ridge
+from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.reading import ReadOptions, read_table
 from informer_fast.forecast.results.backtest import backtest_frame
 from informer_fast.forecast.results.evaluation import Evaluation
@@ -42,14 +45,24 @@ def read(
     data: Data,
     options: dict[str, Any],
     hints: dict[str, Any] | None = None,
-    targets: Sequence[str] = (),
+    **named: Sequence[str],
 ) -> Table:
     if isinstance(data, pd.Series):
         data = data.to_frame("value" if data.name is None else data.name)
     if not isinstance(data, pd.DataFrame | str | os.PathLike):
         raise UserError(f"the data must be a pandas DataFrame or a path, not {name_of(data)}")
     source = data if isinstance(data, pd.DataFrame) else Path(data)
-    return read_table(source, ReadOptions(**options), hints, targets=targets)
+    return read_table(source, ReadOptions(**options), hints, **named)
+
+
+def own_scaler(table: Table, lengths: list[int], settings: Settings, schema: Schema) -> Scaler:
+    """From so many rows of each series. The default model leaves their stray cells out."""
+    rows = [series.values[:n] for series, n in zip(table.series, lengths, strict=True)]
+    if schema.repairs(settings):
+        rows = [
+            np.where(stray_cells(torch.tensor(x), settings.season or 1), np.nan, x) for x in rows
+        ]
+    return Scaler.fit(rows)
 
 
 def silent(_: str) -> None:
@@ -70,7 +83,8 @@ class Run:
         folder: where it is saved.
         metrics: the content of its metrics.json.
         record: its settings, schema, splits and scaler.
-        network: the model, in evaluation mode.
+        network: the model that ships, in evaluation mode.
+        scored: the model before it was refitted on the test rows, if it was; else the same.
     """
 
     def __init__(
@@ -91,22 +105,19 @@ class Run:
                     raise ValueError(f"{name} is missing, or has changed since it was saved")
             # The kernel that trained it may not exist here.
             self.settings = replace(self.record.settings, backend="auto")
-            with isolated(self.device):
-                self.network = build_network(self.settings, self.record.schema)
-            self.network.load_weights(self._tensors("model"))
-            has_ridge = (self.folder / "linear.safetensors").is_file()
-            self._ridge = self._tensors("linear")["ridge"].to(self.device) if has_ridge else None
+            self.network = self._load("model")
+            is_refitted = self.record.schema.refitted_to is not None
+            self.scored = self._load("scored") if is_refitted else self.network
         except UserError as error:
             raise UserError(f"the run {folder} cannot be opened: {error}") from None
         except (ValueError, LookupError, TypeError, RuntimeError, safetensors.SafetensorError) as e:
             raise UserError(f"the run {folder} is damaged: {type(e).__name__}: {e}") from None
-        self.network.to(self.device).eval()
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
     def predict(self, data: Data, *, say: Say | None = print_notes, **options: Any) -> pd.DataFrame:
-        """The `pred_len` steps after the last row of each series, in the data's own units.
+        """The `pred_len` steps after the last target of each series, in the data's own units.
 
         Args:
             say: is given each line that the command would print; None for silence.
@@ -135,13 +146,16 @@ class Run:
         if report is not None:
             self.check_output(Path(report), data)
         say = say or silent
-        windows, origins, notes, is_unseen = self._past(data, options, say)
-        ridge = self._ridge if self._ridge is not None else self._refitted_ridge(windows)
-        if ridge is None:
-            notes.append("This run kept no linear baseline, which needs the rows it trained on.")
-            say(f"Note: {notes[-1]}")
+        network, windows, origins, notes, is_unseen = self._past(data, options, say)
+        if not (windows.repairs or (self.folder / "linear.safetensors").is_file()):
+            network.baseline_ridge = self._refitted_ridge(windows)
+            if network.baseline_ridge is None:
+                notes.append(
+                    "This run kept no linear baseline, which needs the rows it trained on."
+                )
+                say(f"Note: {notes[-1]}")
         with isolated(self.device):
-            result = Evaluation.run(self.network, windows, origins, ridge, say is not silent)
+            result = Evaluation.run(network, windows, origins, say is not silent)
             if report is not None:
                 notes += windows.table.notes
                 page = result.report(name_of(data), self.record.compute, notes, self.metrics)
@@ -158,9 +172,9 @@ class Run:
             say, options: as for `evaluate`.
         """
         say = say or silent
-        windows, origins, *_ = self._past(data, options, say)
+        network, windows, origins, *_ = self._past(data, options, say)
         with isolated(self.device):
-            return backtest_frame(self.network, windows, origins, stride, say)
+            return backtest_frame(network, windows, origins, stride, say)
 
     def export(
         self, out: str | os.PathLike[str], *, say: Say | None = print_notes
@@ -192,8 +206,10 @@ class Run:
         """`data` with the run's columns. How the run's own file was read settles any doubt."""
         schema = self.record.schema
         # Naming the columns keeps a fault in any other from mattering.
-        cols = {"cols": tuple(schema.columns), "repeats": self.record.reading.repeats}
-        return schema.conform(read(data, cols | options, schema.conventions, schema.targets))
+        cols = {"cols": tuple(schema.file_columns()), "repeats": self.record.reading.repeats}
+        return schema.conform(
+            read(data, cols | options, schema.conventions, targets=schema.targets)
+        )
 
     def scaler_for(self, table: Table, own: Scaler) -> Scaler:
         """The run's scaler for the series that it knows, and their `own` for the others."""
@@ -201,6 +217,14 @@ class Run:
         rows = [number or 0 for number in numbers]
         is_known = np.array([number is not None for number in numbers])
         return Scaler(ours.mean[rows], ours.deviation[rows]).where(is_known[:, None], own)
+
+    def _load(self, name: str) -> Network:
+        with isolated(self.device):
+            network = build_network(self.settings, self.record.schema)
+        network.load_weights(self._tensors(name))
+        if (self.folder / "linear.safetensors").is_file():
+            network.baseline_ridge = self._tensors("linear")["ridge"].to(self.device)
+        return network.to(self.device).eval()
 
     def _tensors(self, name: str) -> dict[str, torch.Tensor]:
         return safetensors.torch.load((self.folder / f"{name}.safetensors").read_bytes())
@@ -219,19 +243,33 @@ class Run:
         series = list(zip(table.series, self.record.schema.known_series(table), strict=True))
         if new := [one.name or "unnamed" for one, number in series if number is None]:
             say(f"Note: new series are scaled by their own rows: {listed(new)}")
-        own = Scaler.fit([s.values[:n] for s, n in zip(table.series, fitted_rows, strict=True)])
-        scaler = self.scaler_for(table, own)
-        return Windows(table, self.record.schema, scaler, settings, self.device)
+        scaler = self.scaler_for(
+            table, own_scaler(table, fitted_rows, settings, self.record.schema)
+        )
+        windows = Windows(table, self.record.schema, scaler, settings, self.device)
+        for note in windows.stray_note():
+            say(f"Note: {note}")
+        return windows
 
     def _past(
         self, data: Data, options: dict[str, Any], say: Say
-    ) -> tuple[Windows, torch.Tensor, list[str], bool]:
-        """The windows to test on, notes on them, and whether they are new to the run."""
+    ) -> tuple[Network, Windows, torch.Tensor, list[str], bool]:
+        """The weights and windows to test, notes on them, and whether they are new to the run."""
         table, settings = self._read(data, options, say)
-        fitted_rows = [split_rows(len(series.times)).train for series in table.series]
-        windows = self._windows(table, settings, fitted_rows, say)
-        origins, notes = self._unseen_origins(windows, fitted_rows), []
-        every = windows.origins([range(len(series.times)) for series in table.series])
+        past = without_future(table, self.record.schema.targets).series
+        fitted_rows = [split_rows(len(series.times)).train for series in past]
+        windows, notes = self._windows(table, settings, fitted_rows, say), []
+        network, origins = self.network, self._unseen_origins(windows, fitted_rows, refitted=True)
+        if not len(origins) and self.scored is not network:
+            network, origins = (
+                self.scored,
+                self._unseen_origins(windows, fitted_rows, refitted=False),
+            )
+            notes.append(
+                "The weights that ship have learned these rows, so these are the forecasts of the "
+                "weights from before that refit."
+            )
+        every = windows.origins([range(len(series.times)) for series in past])
         if not (is_unseen := len(origins) > 0):
             origins = every
             notes.append(
@@ -251,20 +289,28 @@ class Run:
             )
         for note in notes:
             say(f"Note: {note}")
-        return windows, origins, notes, is_unseen
+        return network, windows, origins, notes, is_unseen
 
-    def _unseen_origins(self, windows: Windows, fitted_rows: list[int]) -> torch.Tensor:
+    def _unseen_origins(
+        self, windows: Windows, fitted_rows: list[int], refitted: bool
+    ) -> torch.Tensor:
         schema, table = self.record.schema, windows.table
         before, after = [], []
         each = zip(table.series, schema.known_series(table), fitted_rows, strict=True)
         for series, number, fitted in each:
-            seen = range(fitted) if number is None else schema.learned_rows(number, series.times)
+            seen = (
+                range(fitted)
+                if number is None
+                else schema.learned_rows(number, series.times, refitted)
+            )
             end = len(series.times)
             if number is not None and self._is_own_file(number, end, seen):
                 end = self.record.splits[number].test  # a published split leaves rows over
             before.append(range(seen.start))
             after.append(range(seen.stop, end))
-        return torch.cat([windows.origins(before), windows.origins(after)]).sort().values
+        is_last_resort = self.scored is self.network or not refitted
+        found = windows.origins(before, partial=False), windows.origins(after, is_last_resort)
+        return torch.cat(found).sort().values
 
     def _is_own_file(self, number: int, rows: int, seen: range) -> bool:
         schema, split = self.record.schema, self.record.splits[number]

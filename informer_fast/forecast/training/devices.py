@@ -41,7 +41,7 @@ def isolated(device: torch.device) -> Iterator[None]:
         yield
 
 
-def describe_compute(settings: Settings, device: torch.device) -> str:
+def describe_compute(settings: Settings, schema: Schema, device: torch.device) -> str:
     """Says what will run attention, having checked that it can."""
     dtype = torch.bfloat16 if settings.use_amp else torch.float32
     if device.type == "cuda":
@@ -58,7 +58,7 @@ def describe_compute(settings: Settings, device: torch.device) -> str:
                 f"{head_size}; d_model // n_heads must be 1 to {MAX_HEAD_SIZE}"
             )
         try:
-            backends = _attention_backends(settings, head_size, dtype, device)
+            backends = _attention_backends(settings, schema, head_size, dtype, device)
         except UnsupportedError as error:
             raise UserError(str(error)) from None
         kernel = f"ProbSparse backend: {' and '.join(backends)}"
@@ -67,7 +67,7 @@ def describe_compute(settings: Settings, device: torch.device) -> str:
 
 
 def _attention_backends(
-    settings: Settings, head_size: int, dtype: torch.dtype, device: torch.device
+    settings: Settings, schema: Schema, head_size: int, dtype: torch.dtype, device: torch.device
 ) -> list[str]:
     """Prepares each ProbSparse call of the network, and names the backends that take them."""
     encoder = Options(factor=settings.factor, backend=settings.backend)
@@ -76,6 +76,8 @@ def _attention_backends(
     )
     calls = [(length, encoder) for length in _encoder_lengths(settings)]
     calls.append((settings.label_len + settings.pred_len, decoder))
+    if schema.repairs(settings):
+        calls = [(settings.patches, encoder)]
     backends = set()
     for length, options in calls:
         shape = (settings.batch_size, settings.n_heads, length, head_size)
@@ -103,11 +105,15 @@ def check_memory(settings: Settings, schema: Schema, n_windows: int, device: tor
         settings.label_len + settings.pred_len,
     )
     layers = sum(settings.encoder_depths) + settings.d_layers
-    columns = len(schema.columns) * (4 if settings.model == HYBRID else 1)
+    columns = len(schema.columns)
     weights = layers * (4 * width + 2 * hidden) * width + 3 * columns * width * settings.patch_len
     layer_rows = encoder_rows * (1 if settings.distil else max(settings.encoder_depths))
     layer_rows += decoder_rows * (settings.d_layers - 1) + settings.pred_len
     per_window = layer_rows * (6 * width + hidden) + 2 * (seq_len + decoder_rows) * columns
+    if schema.repairs(settings):
+        per_window = (
+            len(schema.targets) * settings.patches * settings.e_layers * (6 * width + hidden)
+        )
     batch = min(settings.batch_size, n_windows) // process_count()
     needs = {
         # Weights, gradients and Adam's two moments.

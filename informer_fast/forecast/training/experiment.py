@@ -14,8 +14,7 @@ from torch import Tensor
 
 from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.errors import DivergenceError, UserError
-from informer_fast.forecast.models.hybrid import HybridNetwork, build_network
-from informer_fast.forecast.models.linear import fit_ridge
+from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.results import arrays
 from informer_fast.forecast.results.evaluation import Evaluation
@@ -26,6 +25,7 @@ from informer_fast.forecast.runs.folder import Unfinished
 from informer_fast.forecast.runs.record import json_bytes, sort_options
 from informer_fast.forecast.runs.run import Data, Run, Say, name_of, silent
 from informer_fast.forecast.training.devices import isolated
+from informer_fast.forecast.training.fitting import fit, refit
 from informer_fast.forecast.training.plan import Plan, make_plan
 from informer_fast.forecast.training.process_group import Team, joined_team
 from informer_fast.forecast.training.trainer import Progress, Trainer
@@ -149,53 +149,38 @@ def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
     torch.manual_seed(record.settings.seed)
     network = build_network(record.settings, record.schema).to(job.device)
     if plan.parent:
-        network.load_weights(plan.parent.network.weights())
+        network.load_weights(plan.parent.weights())
         network.freeze(record.settings.freeze)
     size = sum(parameter.numel() for parameter in network.parameters())
     job.say(f"Model: {record.settings.model}, {size:,} parameters; {record.compute}")
+    notes = list(plan.table.notes)
+    say_note = _also_into(notes, job.say)
+    for note in windows.stray_note():
+        say_note(f"Note: {note}")
 
-    ridge = fit_ridge(windows, train, validation)
+    learned = windows.for_fitting([cut.validation for cut in record.splits])
     say = None if job.say is silent else job.say
     save = unfinished.save_state if team.rank == 0 else None
-    trainer = Trainer(network, windows, train, validation, team, say, save)
-    if state := team.lead(unfinished.load_state):
-        try:
-            trainer.restore(state)
-        except RuntimeError:
-            raise UserError(
-                f"{unfinished.path} was started by a release with another network; finish it with "
-                "that release, or pass --overwrite without --resume"
-            ) from None
-    elif isinstance(network, HybridNetwork):
-        _start_hybrid(network, trainer, validation, ridge, is_new=plan.parent is None)
-    progress = trainer.fit(counts_start=isinstance(network, HybridNetwork) or bool(plan.parent))
+    trainer = Trainer(network, learned, train, validation, team, say, save)
+    progress = fit(trainer, validation, plan.parent is None, team.lead(unfinished.load_state))
+    shipped = network
+    if record.schema.refitted_to is not None:
+        job.say("Refitting on all rows, for the forecast")
+        shipped = refit(
+            trainer, windows.for_fitting([cut.test for cut in record.splits]), validation
+        )
 
     def save_results() -> None:
         with unfinished.results(job.overwrite) as folder:
-            result = _score(job, network, windows, test, ridge, folder)
+            result = _score(job, network, windows, test, folder)
             metrics = _write_metrics(result, progress, folder)
-            _write_model(plan, network, ridge, folder)
-            notes = list(plan.table.notes)
-            future = _write_future(network, windows, folder, _also_into(notes, job.say))
+            _write_model(plan, shipped, network, folder)
+            future = _write_future(shipped, windows, folder, say_note)
             page = result.report(name_of(job.data), record.compute, notes, metrics, future)
             (folder / "report.html").write_bytes(page)
         job.say(f"\nTest scores of epoch {progress.best.number}:\n{format_metrics(metrics)}")
 
     team.lead(save_results)
-
-
-def _start_hybrid(
-    network: HybridNetwork, trainer: Trainer, validation: Tensor, ridge: Tensor, is_new: bool
-) -> None:
-    """A fine-tuned one keeps its linear path only if that validates better than a new one."""
-    windows, train = trainer.windows, trainer.train
-    inherited = None if is_new else (network.weights(), trainer.validation_loss())
-    network.fit_linear_path(windows, train, validation, ridge)
-    if inherited is None:
-        network.fit_lags(windows, train)
-    elif inherited[1] <= trainer.validation_loss():
-        network.load_weights(inherited[0])
-    network.widen_bounds(windows, train)
 
 
 def _also_into(notes: list[str], say: Say) -> Say:
@@ -206,15 +191,13 @@ def _also_into(notes: list[str], say: Say) -> Say:
     return say_and_keep
 
 
-def _score(
-    job: Job, network: Network, windows: Windows, test: Tensor, ridge: Tensor, folder: Path
-) -> Evaluation:
+def _score(job: Job, network: Network, windows: Windows, test: Tensor, folder: Path) -> Evaluation:
     count = len(windows.sampled(test))
     if not arrays.wants_arrays(windows, count):
         gigabytes = arrays.array_bytes(windows, count) / 1e9
         job.say(f"Note: pred.npy and true.npy would take {gigabytes:.1f} GB, and are left out")
     with arrays.array_files(windows, count, folder) as writer:
-        return Evaluation.run(network, windows, test, ridge, job.say is not silent, writer.add)
+        return Evaluation.run(network, windows, test, job.say is not silent, writer.add)
 
 
 def _write_metrics(result: Evaluation, progress: Progress, folder: Path) -> dict[str, Any]:
@@ -223,9 +206,6 @@ def _write_metrics(result: Evaluation, progress: Progress, folder: Path) -> dict
         "best_epoch": progress.best.number,
         "epochs": [epoch._asdict() for epoch in progress.epochs],
     }
-    if isinstance(network, HybridNetwork):
-        trusts = network.trust[:, 0].tolist()
-        metrics["trust"] = dict(zip(windows.schema.targets, trusts, strict=True))
     (folder / "metrics.json").write_bytes(json_bytes(metrics))
     if windows.settings.output_attention:
         maps = network.encoder_maps(windows, result.origins[-1])
@@ -234,8 +214,13 @@ def _write_metrics(result: Evaluation, progress: Progress, folder: Path) -> dict
     return metrics
 
 
-def _write_model(plan: Plan, network: Network, ridge: Tensor, folder: Path) -> None:
-    for name, tensors in (("model", network.weights()), ("linear", {"ridge": ridge.cpu()})):
+def _write_model(plan: Plan, network: Network, scored: Network, folder: Path) -> None:
+    files = {"model": network.weights()} | (
+        {} if scored is network else {"scored": scored.weights()}
+    )
+    if network.baseline_ridge is not None:
+        files["linear"] = {"ridge": network.baseline_ridge.cpu().contiguous()}
+    for name, tensors in files.items():
         (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(tensors))
     content = plan.record.to_json() | {"checksums": run_folder.checksums(folder)}
     (folder / "run.json").write_bytes(json_bytes(content))

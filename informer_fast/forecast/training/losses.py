@@ -4,13 +4,8 @@ import torch
 from torch import Tensor
 
 from informer_fast.forecast.data.windows import Windows
-from informer_fast.forecast.models.hybrid import HybridNetwork
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.training.process_group import Team
-
-_TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
-# By the number of periods: Student's t at a one-sided confidence of 91%.
-_STANDARD_ERRORS = {2: 3.5, 3: 2.05, 4: 1.76, 5: 1.64, 6: 1.57, 7: 1.53, 8: 1.5}
 
 
 class Loss:
@@ -24,7 +19,7 @@ class Loss:
         self._levels = torch.tensor(settings.quantiles, device=device)
 
     def terms(self, forecast: Tensor, origins: Tensor) -> tuple[Tensor, Tensor]:
-        """For each forecast value `[...,B,pred_len,targets,outputs]`, its part of the loss.
+        """For each forecast value `[B,pred_len,targets,outputs]`, its part of the loss.
 
         A missing target's is zero. The second result counts the others.
         """
@@ -43,41 +38,11 @@ class Loss:
 
 @torch.no_grad()
 def validate(network: Network, windows: Windows, origins: Tensor, team: Team) -> float:
-    """The mean loss. For the hybrid, this first sets how far each correction is trusted.
-
-    A correction must beat the linear path by more than its gain varies between periods of the
-    validation rows. A gain from one lucky week does not last.
-    """
+    """The mean loss of what is trained: for the default model, its network alone."""
     team.adopt_buffers(network.eval())
-    loss, pred_len = Loss(windows), windows.settings.pred_len
-    is_hybrid = isinstance(network, HybridNetwork)
-    trusts = network.trust.new_tensor(_TRUSTS if is_hybrid else [1.0])
-    borders = _period_borders(origins, pred_len)
-    n_periods = len(borders) + 1
-    sums = trusts.new_zeros(len(trusts), n_periods, *network.outputs, dtype=torch.float64)
-    count = origins.new_zeros(())
+    loss, sums = Loss(windows), windows.values.new_zeros(2, dtype=torch.float64)
     for batch in windows.batches(team.share(origins)):
-        base, correction = network(*windows.inputs(batch))
-        periods = torch.bucketize(windows.rows(batch, 0, pred_len), borders, right=True).flatten()
-        for trust, total in zip(trusts, sums, strict=True):
-            terms, observed = loss.terms(base + trust * correction, batch)
-            total.index_add_(0, periods, terms.flatten(0, 1).double())
-        count += observed
-    sums, count = team.total(sums), team.total(count)
-
-    changes = sums - sums[0]
-    doubt = _STANDARD_ERRORS[n_periods] * n_periods**0.5 * changes.std(1)
-    best = (changes.sum(1) + doubt).argmin(0)
-    network.trust.copy_(trusts[best])
-    return float(sums.sum(1).gather(0, best[None]).sum() / count)
-
-
-def _period_borders(origins: Tensor, pred_len: int) -> Tensor:
-    """Periods hold rows, not windows, since windows that overlap share their luck.
-
-    So do the steps of one forecast, so a period is at least a horizon long if two such fit.
-    """
-    covered = int(origins.diff().clamp(max=pred_len).sum()) + pred_len
-    count = min(max(covered // pred_len, min(_STANDARD_ERRORS)), max(_STANDARD_ERRORS))
-    rows = torch.cat([origins, origins + pred_len // 2, origins + pred_len - 1]).sort().values
-    return rows[torch.arange(1, count, device=rows.device) * len(rows) // count]
+        terms, count = loss.terms(network(windows.inputs(batch)), batch)
+        sums += torch.stack([terms.sum(dtype=sums.dtype), count])
+    total, count = team.total(sums)
+    return float(total / count)

@@ -11,16 +11,24 @@ import torch
 from informer_fast.forecast.data.datasets import DATASETS, PUBLISHED
 from informer_fast.forecast.data.marks import FEATURES_BY_FREQ
 from informer_fast.forecast.data.scaling import Scaler
-from informer_fast.forecast.data.schema import Schema, choose_columns
+from informer_fast.forecast.data.schema import (
+    Schema,
+    choose_targets,
+    filled_in_future,
+    indicator_names,
+    with_indicators,
+)
 from informer_fast.forecast.data.splits import (
+    FEWEST_WINDOWS,
     PARTS,
     Split,
     explain_no_windows,
     rows_since_value,
     split_table,
     window_counts,
+    without_future,
 )
-from informer_fast.forecast.data.table import Table, listed
+from informer_fast.forecast.data.table import Table, fold, listed
 from informer_fast.forecast.defaults import (
     choose_features,
     choose_settings,
@@ -28,18 +36,21 @@ from informer_fast.forecast.defaults import (
     idle_options,
 )
 from informer_fast.forecast.errors import UserError
+from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.runs.record import Record, sort_options
-from informer_fast.forecast.runs.run import Data, Run, Say, read
+from informer_fast.forecast.runs.run import Data, Run, Say, own_scaler, read
 from informer_fast.forecast.settings import HYBRID, NetworkSettings, Settings
 from informer_fast.forecast.training.devices import check_memory, describe_compute
+
+_INHERITED = ("freq", "cycles", "file_order", "known", "categories", "is_legacy")
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    table: Table  # with the schema's columns
+    table: Table  # with the schema's columns, and any rows after the last target
     record: Record
-    parent: Run | None  # the run to fine-tune
+    parent: Network | None  # the one to fine-tune
 
 
 def make_plan(
@@ -49,33 +60,39 @@ def make_plan(
     _refuse_misplaced(given, reading, parent)
     request = {"options": json.loads(json.dumps(given | reading))}
     freq = None if parent else _take_published_freq(given, reading)
-    targets = [given["target"]] if "target" in given else []
-    table = (
-        parent.read(data, reading)
-        if parent
-        else read(data, _with_target(reading, given), targets=targets)
-    )
-    say(table.summary())
-    splits = split_table(table, given)
     notes: list[str] = []
-    schema = (
-        _inherit(table, splits, parent, notes) if parent else _find(table, splits, given, notes)
-    )
-    schema = replace(schema, freq=freq or schema.freq)
-    table = schema.conform(table)
+    network = None
+    if parent:
+        whole, targets = parent.read(data, reading), parent.record.schema.targets
+    else:
+        named = {"targets": given.get("target", ()), "required": given.get("known", ())}
+        whole = read(data, _with_named(reading, given), **named)
+        targets = choose_targets(whole, given, choose_features(given))
+    say(whole.summary())
+    table = without_future(whole, targets)
+    splits = split_table(table, given)
+    if parent:
+        schema, network = _inherit(table, splits, parent, notes)
+    else:
+        given = _with_future(whole, targets, given, notes)
+        schema = _find(table, splits, targets, given, notes)
+        whole = schema.conform(whole)
+    schema, table = replace(schema, freq=freq or schema.freq), without_future(whole, schema.targets)
 
     ages = [rows_since_value(s.values[:, -len(schema.targets) :]) for s in table.series]
     if parent:
-        settings = fine_tuning_settings(given, parent.settings, splits, ages)
+        settings = fine_tuning_settings(given, parent.settings, schema, splits, ages)
     else:
         settings = choose_settings(given, schema, splits, ages)
+    if schema.repairs(settings) and settings.data not in PUBLISHED:
+        schema = schema.refitted_on(table)
     _check_column_counts(schema, settings, notes)
-    n_windows = _count_windows(table, splits, ages, settings, notes)
+    n_windows = _count_windows(table, splits, ages, settings, schema.repairs(settings), notes)
     check_memory(settings, schema, n_windows[0], device)
 
     # A series that starts late is scaled by its first history, which no window forecasts.
-    each = zip(table.series, splits, strict=True)
-    scaler = Scaler.fit([s.values[: max(cut.train, settings.seq_len)] for s, cut in each])
+    lengths = [max(cut.train, settings.seq_len) for cut in splits]
+    scaler = own_scaler(table, lengths, settings, schema)
     if parent:
         scaler = _inherit_scaler(table, scaler, parent, notes)
     for note in [*(() if parent else idle_options(given | reading)), *notes]:
@@ -84,10 +101,10 @@ def make_plan(
     say(f"Forecasting {what}, {settings.pred_len} steps from {settings.seq_len} rows of history")
     say("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
 
-    request["digest"] = _digest(table, parent)
-    compute = describe_compute(settings, device)
+    request["digest"] = _digest(whole, parent)
+    compute = describe_compute(settings, schema, device)
     record = Record(settings, ReadOptions(**reading), schema, splits, scaler, compute, request)
-    return Plan(replace(table, notes=table.notes + notes), record, parent)
+    return Plan(replace(whole, notes=whole.notes + notes), record, network)
 
 
 def _refuse_misplaced(given: dict[str, Any], reading: dict[str, Any], parent: Run | None) -> None:
@@ -111,43 +128,82 @@ def _take_published_freq(given: dict[str, Any], reading: dict[str, Any]) -> str 
     return None
 
 
-def _with_target(reading: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+def _with_named(reading: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """As published, --cols need not name the target, and --features S reads no other column."""
     features, dataset = choose_features(given), DATASETS[given.get("data", "custom")]
-    target = given.get("target", dataset.target if features != "M" and "cols" in reading else None)
-    if target is None or ("cols" not in reading and features != "S"):
+    targets = given.get("target", [dataset.target] * (features != "M" and "cols" in reading))
+    if "cols" not in reading and not (features == "S" and targets):
         return reading
     cols = () if features == "S" else reading["cols"]
-    is_named = target.strip().casefold() in (name.strip().casefold() for name in cols)
-    return reading | {"cols": cols if is_named else (*cols, target)}
+    named = [*targets, *given.get("known", ())]
+    return reading | {"cols": (*cols, *(n for n in named if fold(n) not in map(fold, cols)))}
 
 
-def _find(table: Table, splits: list[Split], given: dict[str, Any], notes: list[str]) -> Schema:
-    columns, targets, empty = choose_columns(table, splits, given, choose_features(given))
+def _with_future(
+    table: Table, targets: list[str], given: dict[str, Any], notes: list[str]
+) -> dict[str, Any]:
+    """Rows after the last target say which columns are known, and how far ahead."""
+    filled, rows = filled_in_future(table, targets, given.get("pred_len", Settings.pred_len))
+    is_open = given.get("model", HYBRID) == HYBRID and choose_features(given) != "S"
+    if filled and is_open and "known" not in given:
+        given = given | {"known": tuple(filled)}
+        notes.append(
+            f"Taking {listed(filled)} as known in advance, being filled after the last target; "
+            "--known names others, or none."
+        )
+    return {"pred_len": rows} | given if rows and given.get("known") else given
+
+
+def _find(
+    table: Table, splits: list[Split], targets: list[str], given: dict[str, Any], notes: list[str]
+) -> Schema:
+    known = list(dict.fromkeys(table.find_input(name) for name in given.get("known", ())))
+    reads_all = choose_features(given) != "S"
+    reads_text = reads_all and given.get("model", HYBRID) == HYBRID
+    categories = {n: labels for n, labels in table.categories.items() if reads_text or n in known}
+    table = with_indicators(table, categories)
+    known = [n for n in known if n not in categories] + indicator_names(
+        {n: categories[n] for n in known if n in categories}
+    )
+    others = [name for name in table.columns if reads_all and name not in known + targets]
+
+    training_rows = (s.values[: split.train] for s, split in zip(table.series, splits, strict=True))
+    is_empty = np.all([np.isnan(values).all(0) for values in training_rows], axis=0)
+    empty = [name for name in known + others + targets if is_empty[table.columns.index(name)]]
+    needed = known + [table.find_column(name) for name in given.get("target", ())]
+    needed += targets if choose_features(given) != "M" or set(targets) <= set(empty) else []
+    if lacking := [name for name in needed if name in empty]:
+        raise UserError(f"column {lacking[0]!r} has no value in the training rows")
     if empty:
         notes.append(f"Left out {listed(empty)}, with no value in the training rows.")
-    return Schema.of(table, columns, targets, splits)
+    others, targets = ([name for name in names if name not in empty] for names in (others, targets))
+    schema = Schema.of(table, known + others + targets, targets, splits)
+    return replace(schema, known=known, categories=categories)
 
 
-def _inherit(table: Table, splits: list[Split], parent: Run, notes: list[str]) -> Schema:
+def _inherit(
+    table: Table, splits: list[Split], parent: Run, notes: list[str]
+) -> tuple[Schema, Network]:
+    """It starts from the weights that ship, unless those have learned the rows that will judge it."""
     old = parent.record.schema
-    new = Schema.of(table, old.columns, old.targets, splits)
-    periods, overlaps = [], False
-    each = zip(table.series, splits, old.known_series(table), new.learned_from, strict=True)
-    for series, split, number, (first, last) in each:
-        if number is not None:
-            seen = old.learned_rows(number, series.times)
-            overlaps |= bool(seen) and seen.stop > split.validation
-            earlier: Any = old.learned_from[number]
-            first, last = min(first, earlier[0]), max(last, earlier[1])
-        periods.append([first, last])
-    if overlaps:
+    new, numbers = Schema.of(table, old.columns, old.targets, splits), old.known_series(table)
+
+    def has_learned(part: int, refitted: bool) -> bool:
+        each = zip(table.series, splits, numbers, strict=True)
+        rows = ((n, s.times[cut[part] :]) for s, cut, n in each if n is not None)
+        return any(old.learned_rows(n, times, refitted) for n, times in rows)
+
+    refitted, periods = not has_learned(0, refitted=True), []
+    for number, period in zip(numbers, new.learned_from, strict=True):
+        times: list[Any] = period + ([] if number is None else old.learned_period(number, refitted))
+        periods.append([min(times), max(times)])
+    if has_learned(1, refitted):
         notes.append(
             f"{parent.folder} learned from the period of these test rows. If this is the same "
             "data, the scores are better than new data would give."
         )
-    kept = {name: getattr(old, name) for name in ("freq", "cycles", "file_order")}
-    return replace(new, learned_from=periods, **kept)
+    kept = {name: getattr(old, name) for name in _INHERITED}
+    return replace(new, learned_from=periods, **kept), parent.network if refitted else parent.scored
 
 
 def _inherit_scaler(table: Table, own: Scaler, parent: Run, notes: list[str]) -> Scaler:
@@ -170,9 +226,22 @@ def _check_column_counts(schema: Schema, settings: Settings, notes: list[str]) -
 
 
 def _count_windows(
-    table: Table, splits: list[Split], ages: list[np.ndarray], settings: Settings, notes: list[str]
+    table: Table,
+    splits: list[Split],
+    ages: list[np.ndarray],
+    settings: Settings,
+    takes_partial: bool,
+    notes: list[str],
 ) -> list[int]:
     counts = window_counts(splits, ages, settings)
+    if takes_partial:
+        if counts[:, 0].sum() < FEWEST_WINDOWS:
+            notes.append("There are too few windows to train a network, so baselines forecast.")
+        if not counts.any(0).all():
+            notes.append(
+                "Where too few rows hold a whole window, partial ones are used and scored."
+            )
+            counts = np.where(counts.any(0), counts, window_counts(splits, ages, settings, True))
     rows_by_part = zip(*(split.parts() for split in splits), strict=True)
     for part, total, rows in zip(PARTS, counts.sum(0), rows_by_part, strict=True):
         if total:

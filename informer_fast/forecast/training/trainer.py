@@ -81,13 +81,15 @@ class Trainer:
     ) -> None:
         settings = self.settings = windows.settings
         self.network, self.windows, self.train, self.team = network, windows, train, team
-        self._say, self._save = say, save
+        self.say, self._save = say, save
         # A short epoch gets a short validation, of about a tenth of its cost.
         most = max(settings.epoch_steps * settings.batch_size // 4, 512)
         self.validation = thinned(validation, most) if settings.epoch_steps else validation
         self.batch_size = _whole_batch(settings.batch_size, len(train), team.size)
         # As published, a last partial batch is left out; shuffling changes which windows those are.
         self.steps = min(len(train) // self.batch_size, settings.epoch_steps or len(train))
+        if windows.repairs:  # a small file's epoch goes over its windows several times
+            self.steps = settings.epoch_steps or self.steps
 
         self.progress = Progress()
         self._best_weights: dict[str, Tensor] = {}
@@ -102,12 +104,14 @@ class Trainer:
         self.step = capture(self._eager_step) if can_capture else self._eager_step
         self._saved_at = time.monotonic()
 
-    def fit(self, counts_start: bool) -> Progress:
+    def fit(self, counts_start: bool, epochs: int | None = None) -> Progress:
         """Leaves the best weights in the network; with `counts_start` its first ones may be."""
         progress, settings = self.progress, self.settings
         if counts_start and not progress.epochs:
             self._finish_epoch(0, None)
-        while (number := progress.next_epoch) <= settings.train_epochs:
+        while (number := progress.next_epoch) <= (
+            settings.train_epochs if epochs is None else epochs
+        ):
             if progress.epochs and number - progress.best.number > settings.patience:
                 self._tell(f"Stopping early: no epoch since {progress.best.number} was better")
                 break
@@ -119,10 +123,12 @@ class Trainer:
     def train_epoch(self, number: int) -> float:
         """The mean loss."""
         settings, progress = self.settings, self.progress
-        order = np.random.default_rng([settings.seed, number]).permutation(len(self.train))
-        order = order[: self.steps * self.batch_size]
+        random, count = np.random.default_rng([settings.seed, number]), self.steps * self.batch_size
+        passes = range(-(-count // len(self.train)))
+        order = np.concatenate([random.permutation(len(self.train)) for _ in passes])[:count]
         batches = self.train[torch.from_numpy(order).to(self.train.device)].view(self.steps, -1)
         self._module.train()
+        mean = progress.loss_sum / self.steps
         with tqdm(
             desc=f"Epoch {number}/{settings.train_epochs}",
             total=self.steps,
@@ -130,7 +136,7 @@ class Trainer:
             leave=False,
             unit="step",
             mininterval=0.5,
-            disable=None if self._say else True,  # None: unless it goes to a terminal
+            disable=None if self.say else True,  # None: unless it goes to a terminal
         ) as bar:
             while (first := progress.step) < self.steps:
                 reseed(settings.seed, number, first, self.team.rank)
@@ -147,13 +153,13 @@ class Trainer:
                 bar.set_postfix(loss=f"{mean:.4g}", refresh=False)
                 if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
                     self._save_state()
-        return progress.loss_sum / self.steps
+        progress.step, progress.loss_sum = 0, 0.0
+        return mean
 
     def _eager_step(self, origins: Tensor) -> Tensor:
         self._optimizer.zero_grad()
-        base, correction = self._module(*self.windows.inputs(origins))
-        terms, count = self._loss.terms(base + correction, origins)
-        loss = terms.sum() / count
+        terms, count = self._loss.terms(self._module(self.windows.inputs(origins)), origins)
+        loss = terms.sum() / count.clamp(min=1)
         loss.backward()
         if self.settings.clip_grad:
             nn.utils.clip_grad_norm_(self._parameters, self.settings.clip_grad, foreach=True)
@@ -169,15 +175,14 @@ class Trainer:
         check_finite(loss, f"the validation loss of epoch {number}", self.windows)
         rate = learning_rate(self.settings, number, self.steps // 2, self.steps) if number else 0
         self.progress.epochs.append(Epoch(number, rate, train_loss, loss))
-        self.progress.step, self.progress.loss_sum = 0, 0.0
         if self.progress.best.number == number:
             self._best_weights = self.network.weights()
         trained = f"Epoch {number}: training loss {train_loss:.4g}," if number else "At the start:"
         self._tell(f"{trained} validation loss {loss:.4g}")
 
     def _tell(self, line: str) -> None:
-        if self._say:
-            self._say(line)
+        if self.say:
+            self.say(line)
 
     def _save_state(self) -> None:
         if not self._save:
@@ -202,7 +207,13 @@ class Trainer:
             groups.setdefault(group, {})[name] = tensor.clone()
         saved: dict[str, Any] = json.loads(groups.pop("progress")["json"].numpy().tobytes())
         self.progress = Progress([Epoch(*one) for one in saved.pop("epochs")], **saved)
-        self.network.load_weights(groups.pop("now"))
+        try:
+            self.network.load_weights(groups.pop("now"))
+        except RuntimeError:
+            raise UserError(
+                "the unfinished run was started by a release with another network; finish it with "
+                "that release, or pass --overwrite without --resume"
+            ) from None
         self._best_weights = groups.pop("best", {})
         moments = {int(group.removeprefix("adam")): one for group, one in groups.items()}
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
