@@ -59,6 +59,7 @@ def test_a_run_folder_agrees_with_itself_and_the_file(capsys):
         "model",
         "last_value",
         "seasonal_naive",
+        "weekly_naive",
         "moving_average",
         "linear",
     ]

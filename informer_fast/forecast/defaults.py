@@ -16,6 +16,7 @@ _HYBRID = {
     **{"learning_rate": 3e-3, "lradj": "cosine", "clip_grad": 1.0},
 }
 _HISTORY_LIMITS = (96, 672)
+_AMPLE_WINDOWS = 4000
 _BATCH_SEQUENCES = 128  # each target of each window is one
 _EPOCHS, _EPOCH_STEPS = 12, (20, 250)
 # Long windows get fewer steps, so that an epoch reads at most this many patches.
@@ -55,7 +56,7 @@ def choose_settings(
     least = min(2 * chosen["season"], rows // 3)
     counts = {n: windows(n) for n in lengths if n >= least}
     # The longest history that keeps most windows. Baselines, which need few, take the longest.
-    enough = max(0.7 * max(counts.values(), default=0), FEWEST_WINDOWS)
+    enough = np.clip(0.7 * max(counts.values(), default=0), FEWEST_WINDOWS, _AMPLE_WINDOWS)
     settings = with_history(next((n for n in counts if counts[n] >= enough), lengths[0]))
     return replace(settings, **_schedule(settings, schema, windows(settings.seq_len)) | dict(given))
 

@@ -13,7 +13,7 @@ from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.training.plan import make_plan
 
 TINY = {"seq_len": 24, "label_len": 8, "pred_len": 6, "d_model": 8, "n_heads": 2, "d_ff": 8}
-TINY |= {"train_epochs": 1, "batch_size": 64}
+TINY |= {"train_epochs": 1, "batch_size": 64, "epoch_steps": 0}
 TINY_FLAGS = " ".join(f"--{name} {value}" for name, value in TINY.items())
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[2]

@@ -34,7 +34,7 @@ def test_a_backend_that_refuses_only_the_decoder_is_refused_up_front(install_cud
 
     install_cuda(refuse_masked)
     with pytest.raises(UserError, match=r"'cuda' cannot run.*too little shared memory"):
-        plan_for(small_frame(), backend="cuda", **TINY)
+        plan_for(small_frame(), model="informer", backend="cuda", **TINY)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_the_calls_checked_are_those_that_training_makes(install_cuda, monkeypat
     )
     tiny_run(backend="cuda", **options)
     assert checked == made
-    assert {plan.masked for plan in made} == {False, True}
+    assert {plan.masked for plan in made} == {False, "model" in options}
 
 
 @needs_interpreter

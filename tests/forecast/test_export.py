@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("workspace", "no_report")
 RELEASED = ROOT / "tests/forecast/released"
 
 
-def assert_matches_predict(run, frames, names=None):
-    """`frames` are one batch, and equally long."""
+def assert_matches_predict(run, frames, names=None, futures=None):
+    """`frames` are one batch, and equally long. `futures` have their known columns."""
     assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
     assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
     session = onnxruntime.InferenceSession("model.onnx")
@@ -30,6 +30,9 @@ def assert_matches_predict(run, frames, names=None):
         feed["times"] = np.array(times, "datetime64[s]").astype(np.int64)
     if names:
         feed["series"] = np.array([facts["series"].index(name) for name in names])
+    if futures:
+        feed["known"] = np.stack([future[facts["known"]] for future in futures])
+        frames = [pd.concat(pair) for pair in zip(frames, futures, strict=True)]
     (found,) = session.run(["forecast"], feed)
 
     targets = [facts["columns"].index(name.partition("_q")[0]) for name in facts["outputs"]]
@@ -55,6 +58,20 @@ def test_a_published_model_with_its_random_sampling_far_from_zero():
     run = tiny_run(frame, model="informer", sampling="published", target="a", **small)
     assert list(run.export("model.onnx")) == ["values", "times", "forecast"]
     assert_matches_predict(run, [frame[start : start + 24] for start in (0, 140, 276)])
+
+
+def test_the_default_model_with_every_repair_member_and_quantile():
+    frame = small_frame(step="D").assign(OT=lambda frame: (frame.OT + frame.a).clip(lower=0))
+    run = tiny_run(frame, target="OT", known="a", quantiles=[0.1, 0.9], seq_len=56, e_layers=1)
+    run.network.blend.fill_(1 / run.network.blend.shape[1])
+    run.network.least_shift.fill_(5)
+    assert list(run.export("model.onnx")) == ["values", "times", "known", "forecast"]
+    frames = [frame[start : start + 56].reset_index(drop=True) for start in (0, 70, 140, 210)]
+    futures = [frame[start : start + 6][["date", "a"]] for start in (56, 126, 196, 266)]
+    frames[1].loc[[3, 50], "OT"] = np.nan, 1e6
+    frames[2].loc[46:, "OT"] += 100
+    frames[3].loc[:40, "OT"] = np.nan
+    assert_matches_predict(run, frames, futures=futures)
 
 
 def test_the_default_model_without_dates():

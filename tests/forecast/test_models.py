@@ -11,8 +11,6 @@ from informer_fast import demo
 from informer_fast.forecast import UserError, train
 from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.settings import HYBRID_CHOOSES, Settings
-from informer_fast.forecast.training.losses import _period_borders, validate
-from informer_fast.forecast.training.process_group import Team
 from informer_fast.kernels.backends import BACKENDS
 from informer_fast.model.attention import SAMPLINGS
 from informer_fast.model.embedding import EMBEDDINGS
@@ -36,49 +34,10 @@ def test_the_demo_has_a_fifth_less_error_than_the_linear_baseline(capsys):
 
 def test_a_lagged_non_linear_effect_of_another_column_is_learned():
     frame = small_frame(2000)[["date", "a"]]
-    frame["y"] = np.abs(np.roll(frame["a"], 17)) + 0.1 * small_frame(2000, seed=1)["a"]
-    run = train(frame, target="y", seq_len=24, pred_len=6, train_epochs=4, say=None)
-    assert run.network.lags[1, 0] == 17
+    frame["y"] = np.abs(np.roll(frame["a"], 8)) + 0.1 * small_frame(2000, seed=1)["a"]
+    options = {"seq_len": 24, "pred_len": 4, "patch_len": 4, "d_model": 32, "batch_size": 32}
+    run = train(frame, target="y", train_epochs=4, epoch_steps=80, say=None, **options)
     assert run.metrics["test"]["model"]["mse"] < 0.5 * run.metrics["test"]["linear"]["mse"]
-
-
-def test_a_network_that_does_not_help_leaves_the_linear_path_alone():
-    # Trust is a statistical test, which noise passes by luck for about one seed in ten.
-    noise = small_frame(1000)[["date", "a"]]
-    runs = [tiny_run(noise, train_epochs=3, seed=seed).metrics for seed in range(5)]
-    untrusted = [metrics for metrics in runs if metrics["trust"] == {"a": 0}]
-    assert len(untrusted) >= 3
-    for metrics in untrusted:
-        assert metrics["test"]["model"] == pytest.approx(metrics["test"]["linear"], rel=1e-6)
-        assert metrics["best_epoch"] == 0
-        assert "linear path alone" in metrics["verdict"]
-
-
-def test_only_a_steady_gain_is_trusted(monkeypatch):
-    windows, _, validation, _ = windows_for(small_frame(2000))
-    network = build_network(windows.settings, windows.schema)
-    monkeypatch.setattr(windows, "inputs", lambda origins: (origins,))
-
-    def forward(origins):
-        truth = windows.truth(origins)[0][..., None]
-        is_lucky = windows.rows(origins, 0, 6) < validation[20]
-        steady, twice, lucky = torch.ones_like(is_lucky), 2 + 0 * is_lucky, is_lucky
-        return truth - 1, torch.stack([steady, twice, lucky], dim=2)[..., None].float()
-
-    monkeypatch.setattr(network, "forward", forward)
-    assert validate(network, windows, validation, Team()) == pytest.approx(1 / 3)
-    assert network.trust.flatten().tolist() == [1, 0.5, 0]
-
-
-@pytest.mark.parametrize(("rows", "periods"), [(30, 2), (96, 4), (119, 4), (1000, 8)])
-def test_periods_of_validation_are_a_horizon_long(rows, periods):
-    assert len(_period_borders(torch.arange(rows - 23), 24)) + 1 == periods
-
-
-def test_the_default_decoder_s_attention_does_not_grow_along_the_rows():
-    attention = network_for(pred_len=20)[0].informer.decoder.layers[0].self_attention
-    ones = torch.ones(1, 28, 2, 4)
-    assert_close(attention.inner_attention(ones, ones, ones)[0], ones)
 
 
 def test_a_constant_column_is_forecast_as_that_constant():
@@ -88,7 +47,7 @@ def test_a_constant_column_is_forecast_as_that_constant():
 
 @pytest.mark.parametrize(
     ("rows", "step", "pred_len", "seq_len"),
-    [(20_000, "h", 24, 336), (20_000, "h", 720, 504), (310, "D", 24, 49), (144, "MS", 12, 24)],
+    [(20_000, "h", 24, 336), (20_000, "h", 720, 672), (310, "D", 24, 49), (60, "MS", 12, 36)],
 )
 def test_the_default_history_suits_the_data(rows, step, pred_len, seq_len):
     assert plan_for(small_frame(rows, step), pred_len=pred_len).record.settings.seq_len == seq_len
@@ -97,7 +56,7 @@ def test_the_default_history_suits_the_data(rows, step, pred_len, seq_len):
 def test_the_default_s_work_does_not_grow_with_the_file():
     small, large = (plan_for(small_frame(n)).record.settings for n in (20_000, 200_000))
     assert small == large
-    assert 0 < large.epoch_steps * large.train_epochs <= 1500
+    assert 0 < large.epoch_steps * large.train_epochs <= 3000
 
 
 def test_only_the_listed_defaults_differ_from_the_published_ones():
@@ -150,14 +109,13 @@ def test_quantiles_cover_their_share_and_follow_the_noise():
 def test_quantiles_never_cross_whatever_the_weights(model):
     network, windows, origins = network_for(model=model, quantiles=[0.1, 0.4, 0.5, 0.9])
     torch.nn.init.normal_(network.informer.projection.weight)
-    network.trust.fill_(1)
     assert (network.forecast(windows, origins)[..., 1:].diff() > 0).all()
 
 
 def test_patches_hold_the_latest_rows_side_by_side():
     network, windows, origins = network_for(model="informer", patch_len=5)
-    history, marks = windows.inputs(origins)
-    x_enc, enc_marks, _, _ = network.informer_inputs(history, marks)
+    history, marks, *_ = window = windows.inputs(origins)
+    x_enc, enc_marks, _, _ = network.informer_inputs(window)
     assert_close(x_enc, history[:, 4:].reshape(4, 4, 15))
     assert_close(enc_marks, marks[:, [8, 13, 18, 23]])
 
@@ -183,5 +141,5 @@ def test_all_options_together_are_trained_saved_and_opened(model):
     options = {"patch_len": 5, "step_bias": True, "gated_decoder": True, "horizon_weight": -0.5}
     run = tiny_run(model=model, quantiles=[0.1, 0.9], use_amp=True, **options)
     assert run.evaluate(small_frame())["test"] == run.metrics["test"]
-    assert run.network.step_bias.any() == (run.metrics["best_epoch"] > 0)
+    assert run.scored.step_bias.any() == (run.metrics["best_epoch"] > 0)
     assert not (run.folder / "checkpoint.pth").exists()

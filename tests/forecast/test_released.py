@@ -41,6 +41,7 @@ def test_format_1_scores_later_rows_and_is_fine_tuned():
         "model",
         "last_value",
         "seasonal_naive",
+        "weekly_naive",
         "moving_average",
     ]
     assert finetune(run, later, say=None).metrics["best_epoch"] > 0

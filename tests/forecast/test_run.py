@@ -26,6 +26,11 @@ def run(tmp_path_factory):
     return tiny_run(frame, tmp_path_factory.mktemp("shared") / "run", train_epochs=2)
 
 
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    return tiny_run(out=tmp_path_factory.mktemp("shared") / "run", model="informer")
+
+
 @pytest.fixture
 def copied(run):
     return Path(shutil.copytree(run.folder, "copy"))
@@ -53,8 +58,6 @@ def test_only_the_last_rows_of_the_named_columns_matter(run):
         (small_frame().assign(a="text"), "column 'a' cannot be used"),
         (small_frame(step="D"), "step D, but the run was trained on rows with step h"),
         (small_frame().drop(columns="date"), "no dates"),
-        (small_frame(23), "has 23 rows, and the run needs 24"),
-        (small_frame().drop(range(280, 295)), "gap of 15 rows"),
     ],
 )
 def test_data_that_the_run_cannot_use_is_refused(run, frame, cause):
@@ -62,8 +65,13 @@ def test_data_that_the_run_cannot_use_is_refused(run, frame, cause):
         run.predict(frame)
 
 
-def test_a_long_gap_is_filled_on_request(run):
-    assert len(run.predict(small_frame().drop(range(280, 295)), max_gap=15)) == 6
+def test_a_published_network_needs_a_whole_history_and_the_default_model_does_not(run, published):
+    gapped = small_frame().drop(range(280, 295))
+    for frame, cause in ((small_frame(23), "23 rows, and the run needs 24"), (gapped, "gap of 15")):
+        with pytest.raises(UserError, match=cause):
+            published.predict(frame)
+        assert len(run.predict(frame)) == 6
+    assert len(published.predict(gapped, max_gap=15)) == 6
 
 
 def test_published_sampling_forecasts_the_same_twice():
@@ -73,14 +81,14 @@ def test_published_sampling_forecasts_the_same_twice():
     assert csv_bytes(run.predict(small_frame())) == csv_bytes(first)
 
 
-def test_evaluation_scores_every_window_that_the_run_has_not_learned(run):
+def test_evaluation_scores_every_window_that_the_run_has_not_learned(run, published):
     assert run.evaluate(small_frame())["test"] == run.metrics["test"]
     frames = [small_frame(400), small_frame(100, start="2025-01-01"), small_frame(100)]
     results = [run.evaluate(frame) for frame in frames]
     found = [(result["test_windows"], result["unseen"]) for result in results]
-    assert found == [(155, True), (71, True), (71, False)]
+    assert found == [(95, True), (71, True), (71, False)]
     with pytest.raises(UserError, match="needs 30 rows"):
-        run.evaluate(small_frame(29))
+        published.evaluate(small_frame(29))
 
 
 def test_series_are_matched_by_name_and_new_ones_scale_themselves():
@@ -92,7 +100,10 @@ def test_series_are_matched_by_name_and_new_ones_scale_themselves():
     other = other.set_index("site")
     assert_frame_equal(other.loc["small"], both.loc["small"], rtol=1e-5)
     np.testing.assert_allclose(other.loc["new", "b"], both.loc["large", "b"], rtol=0.01)
-    assert "series 'brief' has 5 rows" in lines[-1]
+    assert len(other.loc["brief"]) == 6
+    assert any(
+        "scaled by their own rows: 'brief', 'new'" in x or "'new', 'brief'" in x for x in lines
+    )
 
 
 def test_id_columns_stay_apart_and_a_series_that_ended_is_named():
@@ -167,7 +178,7 @@ def test_opening_a_run_unpickles_nothing(copied, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["run.json", "metrics.json", "model.safetensors", "linear.safetensors"]
+    "name", ["run.json", "metrics.json", "model.safetensors", "scored.safetensors"]
 )
 def test_a_damaged_run_is_refused(copied, name):
     (copied / name).write_bytes((copied / name).read_bytes()[:-20])
@@ -175,7 +186,7 @@ def test_a_damaged_run_is_refused(copied, name):
         Run(copied)
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "linear.safetensors"])
+@pytest.mark.parametrize("name", ["model.safetensors", "scored.safetensors"])
 def test_weights_that_were_partly_zeroed_or_lost_are_refused(copied, name):
     (copied / name).write_bytes((copied / name).read_bytes()[:-200] + bytes(200))
     for _ in range(2):
@@ -237,14 +248,14 @@ def test_a_forecast_from_empty_last_rows_says_so(run):
 def test_evaluation_says_how_many_windows_it_left_out(run):
     lines = []
     run.evaluate(small_frame(400), say=lines.append)
-    assert "155 of the file's 371 windows count" in lines[-1]
+    assert "95 of the file's 371 windows count" in lines[-1]
 
 
-def test_a_forecast_that_overflows_blames_the_cell_alone(run):
+def test_a_forecast_that_overflows_blames_the_cell_alone(published):
     frame = small_frame()
     frame.loc[299, "b"] = 1e30
     with pytest.raises(UserError, match=r"'b' at 2024-01-13 11:00:00.*deviations out$"):
-        run.predict(frame)
+        published.predict(frame)
 
 
 def test_the_report_s_period_covers_every_series(monkeypatch):

@@ -1,12 +1,14 @@
 """Baselines, the linear path, and scores."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 from informer_fast.forecast.models import linear
-from informer_fast.forecast.models.baselines import baselines
+from informer_fast.forecast.models.baselines import fit_smoothing, naive_forecasts
 from informer_fast.forecast.results.scores import Tally, verdict
 from tests.forecast.small import panel, small_frame, windows_for
 
@@ -14,7 +16,7 @@ from tests.forecast.small import panel, small_frame, windows_for
 def linear_forecast(frame, **changes):
     windows, train, validation, test = windows_for(frame, **changes)
     ridge = linear.fit_ridge(windows, train, validation)
-    return baselines(windows, 1, ridge)["linear"](test), windows.truth(test)[0]
+    return linear.extend(windows.inputs(test).history, ridge), windows.truth(test)[0]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,7 @@ def linear_forecast(frame, **changes):
         ("last_value", 4, [29] * 6),
         ("seasonal_naive", 4, [26, 27, 28, 29, 26, 27]),
         ("seasonal_naive", 31, [29] * 6),
+        ("weekly_naive", 4, [2, 3, 4, 5, 6, 7]),
         ("moving_average", 4, [27.5] * 6),
         ("moving_average", 1, [17.5] * 6),
     ],
@@ -31,8 +34,18 @@ def test_the_naive_baselines(name, season, expected):
     frame = small_frame(100)[["date"]].assign(level=np.arange(100) * 2.0)
     windows, *_ = windows_for(panel(first=frame, second=frame))
     origin = torch.tensor([windows.starts[1] + 30])
-    forecast = windows.unscaled(baselines(windows, season, None)[name](origin), origin)
+    seasons = [season, 7 * season]
+    each = naive_forecasts(partial(windows.at, origin), windows.settings, seasons, origin.device)
+    forecast = windows.unscaled(each[name], origin)
     np.testing.assert_allclose(forecast.flatten() / 2, expected, atol=1e-4)
+
+
+def test_smoothing_follows_a_trend_and_the_longer_season():
+    rows = torch.arange(200.0)
+    examples = (rows / 10 + (rows % 12 == 3) + rows % 4).unfold(0, 56, 1)[..., None]
+    history, future = examples[:, :48], examples[:, 48:]
+    weights = fit_smoothing(history, future, [4, 12])
+    assert_close(linear.extend(history, weights), future, atol=1e-4, rtol=0)
 
 
 def test_the_linear_baseline_extends_waves_and_trends():
@@ -50,8 +63,9 @@ def test_the_linear_fit_leaves_out_missing_targets(monkeypatch):
     monkeypatch.setattr(linear, "_PENALTIES", [0.01])
     frame = small_frame(600)[["date", "OT"]]
     frame.loc[np.random.default_rng(0).random(600) < 0.2, "OT"] = np.nan
-    windows, train, validation, _ = windows_for(frame)
-    history, (truth, observed) = windows.history(train)[..., 0].double(), windows.truth(train)
+    windows, train, validation, _ = windows_for(frame, model="informer")
+    history = windows.inputs(train).history[..., 0].double()
+    truth, observed = windows.truth(train)
     level, known = history.mean(1, keepdim=True), observed[:, 2, 0]
     x, y = (history - level)[known], (truth[:, 2] - level)[known]
     exact = torch.linalg.solve(x.T @ x + 0.01 * len(train) * torch.eye(24), x.T @ y)
@@ -98,10 +112,10 @@ def test_forecasting_zero_for_zero_is_no_percentage_error():
 
 
 def test_the_verdict_names_a_baseline_that_wins():
-    def judged(ours, is_linear_path=False):
+    def judged(ours):
         errors = {"model": ours, "last_value": 3.0, "linear": 2.0}
-        return verdict({k: {"mse_scaled": v} for k, v in errors.items()}, is_linear_path)
+        return verdict({k: {"mse_scaled": v} for k, v in errors.items()})
 
     assert judged(1.0) is None
     assert judged(2.5).startswith("The linear baseline has a lower scaled MSE")
-    assert judged(2.0000001, is_linear_path=True).startswith("The network brought no steady gain")
+    assert judged(2.0000001) is None

@@ -43,7 +43,7 @@ def test_the_seed_decides_the_run_and_the_caller_s_generator_is_left_alone():
 
 
 @both_models
-def test_the_test_rows_change_neither_settings_nor_scaler_nor_weights(model):
+def test_the_test_rows_change_neither_settings_nor_scaler_nor_scored_weights(model):
     frame = small_frame()
     frame.loc[236:239, ["a", "b", "OT"]] = np.nan
     changed = frame.copy()
@@ -53,7 +53,7 @@ def test_the_test_rows_change_neither_settings_nor_scaler_nor_weights(model):
     options |= {"seq_len": None} if model == "hybrid" else {}
     options |= {"max_gap": 24}
     one, other = (tiny_run(each, **options) for each in (frame, changed))
-    assert_same_weights(one, other)
+    assert_close(one.scored.weights(), other.scored.weights(), atol=0, rtol=0)
     assert_close(vars(one.record.scaler), vars(other.record.scaler), atol=0, rtol=0)
     assert (one.settings, one.metrics["epochs"]) == (other.settings, other.metrics["epochs"])
     assert one.metrics["test"] != other.metrics["test"]
@@ -81,7 +81,7 @@ def test_inverse_takes_the_loss_in_the_file_s_units():
 @pytest.mark.parametrize(
     ("options", "errors", "expected"),
     [
-        ({}, [2], [[4]] * 6),
+        ({"loss": "mse"}, [2], [[4]] * 6),
         ({"loss": "mae"}, [-2], [[2]] * 6),
         ({"horizon_weight": 1}, [1], [[step / 3.5] for step in range(1, 7)]),
         ({"quantiles": [0.1, 0.7]}, [0, 2, -2], [[0, 0.2, 0.6]] * 6),
@@ -111,13 +111,12 @@ def test_gradients_are_clipped():
     assert gradient_norm(0.01) == pytest.approx(0.01, rel=1e-3)
 
 
-@both_models
 @pytest.mark.parametrize(("row", "stage"), [(220, "validation loss"), (260, "test error")])
-def test_an_outlier_that_overflows_is_located_and_nothing_is_saved(model, row, stage):
+def test_an_outlier_that_overflows_is_located_and_nothing_is_saved(row, stage):
     frame = small_frame()
     frame.loc[row, "a"] = 3e38
     with pytest.raises(UserError, match=f"{stage}.*'a' at 2024-01-1.*row {row + 1} of the data"):
-        tiny_run(frame, "run", model=model)
+        tiny_run(frame, "run", model="informer")
     assert not list(Path().iterdir())
 
 
@@ -150,7 +149,7 @@ def test_fine_tuning_leaves_frozen_layers_as_they_are(model, monkeypatch):
     monkeypatch.setattr(trainer, "validate", lambda *_: next(losses))
     later = small_frame(start="2025-01-01", seed=1)
     new = finetune(old, later, freeze=1, train_epochs=1, device="cpu", say=None)
-    before, after = old.network.weights(), new.network.weights()
+    before, after = old.network.weights(), new.scored.weights()
     same = {name for name in before if torch.equal(before[name], after[name])}
     first = ("enc_embedding", "attn_layers.0", "conv_layers.0")
     assert {name for name in before if any(part in name for part in first)} <= same
@@ -162,7 +161,7 @@ def test_fine_tuning_leaves_frozen_layers_as_they_are(model, monkeypatch):
 @both_models
 def test_fine_tuning_starts_from_the_run_and_never_validates_worse(model):
     old = tiny_run(model=model, train_epochs=2)
-    new = finetune(old.folder, small_frame(), learning_rate=1.0, train_epochs=1, say=None)
+    new = finetune(old.folder, small_frame(), learning_rate=10.0, train_epochs=1, say=None)
     best = min(epoch["validation_loss"] for epoch in old.metrics["epochs"])
     assert new.metrics["epochs"][0]["validation_loss"] == pytest.approx(best, rel=1e-4)
     assert new.metrics["best_epoch"] == 0

@@ -47,14 +47,10 @@ def test_the_published_splits(data, rows, ends, windows):
 
 @pytest.mark.parametrize(
     "options",
-    [
-        {"model": "informer"},
-        {"seq_len": 720, "pred_len": 1},
-        {"seq_len": 48, "pred_len": 720},
-        {"pred_len": 168},
-    ],
+    [{}, {"seq_len": 720, "pred_len": 1}, {"seq_len": 48, "pred_len": 720}],
 )
 def test_too_few_rows_says_how_many_would_do_and_what_would_fit(options):
+    options = options | {"model": "informer"}
     with pytest.raises(UserError, match="has 60 rows") as error:
         plan_for(small_frame(60), **options)
     needed = int(re.search(r"need (\d+)", str(error.value))[1])
@@ -95,7 +91,7 @@ def test_no_window_crosses_a_long_gap():
 def test_gaps_that_leave_no_window_are_named_with_the_flag():
     frame = numbered(400).drop(range(265, 315))
     with pytest.raises(UserError, match=r"validation rows hold no window.*--max_gap"):
-        windows_for(frame)
+        windows_for(frame, model="informer")
 
 
 def test_no_window_crosses_two_series_and_each_has_its_own_scale():
@@ -103,7 +99,7 @@ def test_no_window_crosses_two_series_and_each_has_its_own_scale():
     windows, *parts = windows_for(panel(low=low, high=high))
     assert [len(part) for part in parts] == [2 * 111, 2 * 15, 2 * 35]
     origins = torch.cat(parts)
-    rows = torch.cat([windows.history(origins), windows.truth(origins)[0]], dim=1)
+    rows = torch.cat([windows.inputs(origins).history, windows.truth(origins)[0]], dim=1)
     np.testing.assert_allclose(np.diff(windows.unscaled(rows, origins), axis=1), 1, atol=1e-3)
     assert sorted(windows.scaler.mean[:, 0]) == [70, 1070]
 
@@ -141,7 +137,7 @@ def test_flags_move_the_split(flags, ends):
         ({"test_from": "2030-01-01"}, "a time between 2024-01-01 00:00:00 and"),
         ({"test_from": "01/10/2024"}, "written like them"),
         ({"validation_from": 0.9, "test_from": 0.5}, "must come before"),
-        ({"test_from": 0.99}, "test rows are too few.*--test_from"),
+        ({"test_from": 0.99, "model": "informer"}, "test rows are too few.*--test_from"),
         ({"test_from": 0.5, "data": "ETTh1"}, "has its own split"),
     ],
 )
@@ -153,9 +149,9 @@ def test_a_split_that_cannot_be_is_refused(flags, cause):
 def test_missing_cells_are_filled_from_the_past_and_marked():
     frame = numbered().assign(other=np.arange(40) ** 2.0)
     frame.loc[[0, 11, 12], "level"] = np.nan
-    windows, *_ = windows_for(frame, seq_len=4, label_len=2, pred_len=3)
+    windows, *_ = windows_for(frame, model="informer", seq_len=4, label_len=2, pred_len=3)
     origin = torch.tensor([14])
-    history = windows.unscaled(windows.history(origin), origin)
+    history = windows.unscaled(windows.inputs(origin).history, origin)
     np.testing.assert_allclose(history[0, :, 0], [10.5, 10.5, 10.5, 13.5], rtol=1e-6)
     assert windows.values[0, 0] == 0
     assert windows.truth(torch.tensor([10]))[1][0].T.tolist() == [[True, False, False], [True] * 3]
@@ -179,7 +175,7 @@ def test_a_published_network_is_given_the_right_rows(label_len, padding):
     sizes = {"seq_len": 4, "label_len": label_len, "pred_len": 3}
     windows, *_ = windows_for(numbered(), model="informer", embed="fixed", padding=padding, **sizes)
     network, origin = build_network(windows.settings, windows.schema), torch.tensor([10])
-    x_enc, enc_marks, x_dec, dec_marks = network.informer_inputs(*windows.inputs(origin))
+    x_enc, enc_marks, x_dec, dec_marks = network.informer_inputs(windows.inputs(origin))
     assert row_numbers(windows, x_enc, origin) == enc_marks[0, :, 3].tolist() == [6, 7, 8, 9]
     assert row_numbers(windows, x_dec[:, :label_len], origin) == [8, 9][2 - label_len :]
     assert x_dec[0, label_len:, 0].tolist() == [padding] * 3
@@ -219,15 +215,13 @@ def test_the_default_history_spans_gaps_that_come_every_day(hours):
     assert plan_for(frame, target="b", gaps="missing").record.settings.seq_len >= 7 * 24
 
 
-def test_advice_for_a_short_file_leaves_the_history_open():
-    frame = small_frame(144, step="MS")
-    with pytest.raises(UserError, match=r"; --pred_len 16 would fit"):
-        plan_for(frame)
-    assert plan_for(frame, pred_len=16).record.settings.seq_len >= 12
+def test_a_horizon_longer_than_the_file_is_refused_with_advice():
+    with pytest.raises(UserError, match=r"has 20 rows.*--pred_len 2 would fit"):
+        plan_for(small_frame(20, step="MS"))
 
 
-def test_a_target_that_ends_early_is_named_as_the_cause():
+def test_a_part_without_a_target_is_named_as_the_cause():
     frame = small_frame()
-    frame.loc[240:, "b"] = np.nan
-    with pytest.raises(UserError, match="the test rows have no value to forecast"):
+    frame.loc[200:250, "b"] = np.nan
+    with pytest.raises(UserError, match="the validation rows have no value to forecast"):
         plan_for(frame, target="b", pred_len=6)

@@ -55,7 +55,8 @@ def stray_cells(values: Tensor, season: int) -> Tensor:
     if not len(values) or not (huge := is_huge(values[None])[0]).any():
         return torch.zeros_like(values, dtype=torch.bool)
     at_end = huge.flip(0).cumprod(0).flip(0).bool()
-    recurs = (huge.roll(season, 0) | huge.roll(-season, 0)) & (1 < season < len(values))
+    around = F.pad(huge, (0, 0, season, season))
+    recurs = (around[: len(huge)] | around[2 * season :]) & (season > 1)
     return huge & ~recurs & ~(at_end & (at_end.sum(0) > 2))
 
 

@@ -16,7 +16,7 @@ from informer_fast.forecast.time_marks import week_length
 
 _NEVER = 1e9
 # Half-lives of the weights: in seasons for the season, and in rows for the level and the slope.
-_SEASON_MEMORIES, _SLOPE_MEMORIES = (_NEVER, 4, 2, 1), (_NEVER, 8, 2)
+_SEASON_MEMORIES, _SLOPE_MEMORIES = (_NEVER, 4, 2, 1, 0.2), (_NEVER, 8, 2)
 _LEVEL_MEMORIES = (_NEVER, 32, 8, 2, 0.5, 0.1)
 _DAMPINGS = (0.85, 1.0)
 

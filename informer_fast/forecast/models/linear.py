@@ -51,7 +51,7 @@ def fit_ridge(
         weights = _solve(*moments)
         if all(is_whole):
             break
-    return weights.float()
+    return weights.float().contiguous()
 
 
 def _solve(fitted: Tensor, checked: Tensor, final: Tensor | None = None) -> Tensor:

@@ -13,6 +13,8 @@ from informer_fast.model.encoder import Encoder, EncoderLayer
 from informer_fast.model.fusable import Fusable
 from informer_fast.model.layers import FeedForward
 
+_TAPS = 3  # a patch reads the other columns in this many: its own, and those before
+
 
 class PatchEmbedding(nn.Module):
     """A target's patch, the other columns' patches, the calendar, and learned place and target."""
@@ -23,7 +25,7 @@ class PatchEmbedding(nn.Module):
         # Patches meet at the origin, so the first and the last may be short.
         self.padding = (-settings.seq_len % self.patch_len, -settings.pred_len % self.patch_len)
         self.own = nn.Linear(self.patch_len, width)
-        self.others = nn.Linear(self.patch_len * n_others, width) if n_others else None
+        self.others = nn.Linear(self.patch_len * n_others, _TAPS * width) if n_others else None
         self.calendar = nn.Linear(n_marks, width) if n_marks else None
         self.places = nn.Parameter(0.02 * torch.randn(settings.patches, width))
         self.targets = nn.Parameter(torch.zeros(n_targets, 1, width))
@@ -36,7 +38,8 @@ class PatchEmbedding(nn.Module):
         )
         x = self.own(own.permute(0, 3, 1, 2).contiguous()) + (self.places + self.targets)
         if self.others:
-            x = x + self.others(others.flatten(2))[:, None]
+            taps = F.pad(self.others(others.flatten(2)), (0, 0, _TAPS - 1, 0)).chunk(_TAPS, dim=2)
+            x = x + sum(tap[:, None, i : i + x.shape[2]] for i, tap in enumerate(taps))
         return x + self.calendar(marks[:, None, :, 0]) if self.calendar else x
 
 

@@ -219,7 +219,7 @@ def _write_model(plan: Plan, network: Network, scored: Network, folder: Path) ->
         {} if scored is network else {"scored": scored.weights()}
     )
     if network.baseline_ridge is not None:
-        files["linear"] = {"ridge": network.baseline_ridge.cpu().contiguous()}
+        files["linear"] = {"ridge": network.baseline_ridge.cpu()}
     for name, tensors in files.items():
         (folder / f"{name}.safetensors").write_bytes(safetensors.torch.save(tensors))
     content = plan.record.to_json() | {"checksums": run_folder.checksums(folder)}

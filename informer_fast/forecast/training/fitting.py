@@ -20,6 +20,9 @@ from informer_fast.forecast.training.trainer import Progress, Trainer, reseed
 _SAMPLED_VALUES, _CHECKED_VALUES = 2**21, 2**22
 _LEAST_SHIFTS = (5.0, 8.0, 12.0, 20.0, 40.0)
 _REFIT_RATE = 0.5
+# The members that a blend may have, each with its share where the validation rows cannot tell.
+_PRIOR = dict.fromkeys(MEMBERS, 0.0) | {"linear": 0.4, "network": 0.6}
+_SHORT_PRIOR = {"smoothing": 1.0, "last_value": 0.0, "seasonal_naive": 0.0}
 
 
 def fit(
@@ -36,16 +39,13 @@ def fit(
     if not isinstance(network, HybridNetwork):
         return trainer.fit(counts_start=not is_new)
 
-    names: tuple[str, ...] = MEMBERS
+    prior = _PRIOR
     if is_short := int(windows.is_whole(train).sum()) < FEWEST_WINDOWS:
         # These have so few parameters that the training rows can judge them too.
-        names, validation = (
-            ("smoothing", "last_value", "seasonal_naive"),
-            torch.cat([train, validation]),
-        )
+        prior, validation = _SHORT_PRIOR, torch.cat([train, validation])
     progress = trainer.fit(counts_start=True, epochs=0 if is_short else None)
     reseed(windows.settings.seed)
-    choose_forecast(network, windows, _sample(windows, validation.unique(), _CHECKED_VALUES), names)
+    choose_forecast(network, windows, _sample(windows, validation.unique(), _CHECKED_VALUES), prior)
     trainer.team.adopt_buffers(network)
     return progress
 
@@ -123,7 +123,9 @@ def fit_closed_forms(
         network.input_ridge.copy_(fit_ridge(windows, train, validation, inputs, final))
 
     # What follows has few parameters, and should suit the newest rows most.
-    newest = validation if final is None else final[~torch.isin(final, train)]
+    newest = (
+        validation if final is None else final[~torch.isin(final, torch.cat([train, validation]))]
+    )
     sample = torch.cat([thinned(train, max(len(newest) // 2, FEWEST_WINDOWS)), newest])
     rows = torch.cat(
         [examples(x) for x in windows.batches(_sample(windows, sample, _SAMPLED_VALUES))]

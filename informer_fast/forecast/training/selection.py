@@ -8,17 +8,16 @@ from torch import Tensor
 from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.models.hybrid import MEMBERS, HybridNetwork
 
-_SHARES = 4  # a blend is made of quarters
-# By the number of periods: Student's t at a one-sided confidence of 91%.
-_STANDARD_ERRORS = {2: 3.5, 3: 2.05, 4: 1.76, 5: 1.64, 6: 1.57, 7: 1.53, 8: 1.5}
+_SHARES = 5  # a blend is made of fifths
+_PRIOR_HORIZONS = 3  # of validation rows, which count as much as the prior
 _GROWTH_POWERS = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1)
 
 
 @torch.no_grad()
 def choose_forecast(
-    network: HybridNetwork, windows: Windows, origins: Tensor, names: tuple[str, ...]
+    network: HybridNetwork, windows: Windows, origins: Tensor, prior: dict[str, float]
 ) -> None:
-    """Blends the members in `names` for each target, and calibrates the result's quantiles."""
+    """Blends the members in `prior` for each target, and calibrates the result's quantiles."""
     errors, spreads = [], []
     for batch in windows.batches(origins):
         window = windows.inputs(batch)
@@ -26,42 +25,29 @@ def choose_forecast(
         errors.append(windows.future(batch)[..., None] - members)
         spreads.append(spread[..., 0])
     error, steps = torch.cat(errors), windows.settings.pred_len
-    borders = period_borders(origins, steps)
-    periods = torch.bucketize(windows.rows(origins, 0, steps), borders, right=True)
-    parts = (error[periods == period].nan_to_num().double() for period in range(len(borders) + 1))
-    products = torch.stack([torch.einsum("rtm,rtn->tmn", part, part) for part in parts])
-    network.blend.copy_(best_blend(products, names))
+    known = error.nan_to_num().double()
+    # Windows that overlap share their luck, so the evidence is counted in whole horizons.
+    horizons = 1 + int(origins.diff().clamp(max=steps).sum()) / steps
+    network.blend.copy_(best_blend(torch.einsum("bstm,bstn->tmn", known, known), prior, horizons))
     if levels := windows.settings.quantiles:
         ratios = (error * network.blend).sum(3) / torch.cat(spreads)
         network.calibration.copy_(_quantiles(ratios.where(ratios.isfinite(), torch.nan), levels))
 
 
-def best_blend(products: Tensor, names: tuple[str, ...]) -> Tensor:
-    """`[targets,MEMBERS]`, from the products of their errors, `[periods,targets,MEMBERS,MEMBERS]`.
+def best_blend(products: Tensor, prior: dict[str, float], horizons: float) -> Tensor:
+    """`[targets,MEMBERS]`, from the products of their errors, `[targets,MEMBERS,MEMBERS]`.
 
-    A blend must beat the best baseline by more than its gain varies between the periods. A gain
-    from one lucky week does not last.
+    The fewer the horizons, the more a blend must gain to depart from `prior`, since the best of a
+    few is mostly lucky. None may have more squared error than a baseline.
     """
-    singles = torch.eye(len(MEMBERS)).to(products)
-    picks = combinations_with_replacement([MEMBERS.index(name) for name in names], _SHARES)
-    blends = singles[torch.tensor(list(picks))].mean(1)
-    errors = torch.einsum("bm,ptmn,bn->bpt", blends, products, blends)
-    is_baseline = blends[:, :-1].amax(1) == 1
-    best = errors[is_baseline].sum(1).argmin(0)
-    changes = errors - errors[is_baseline].take_along_dim(best[None, None], 0)
-    doubt = _STANDARD_ERRORS[len(products)] * len(products) ** 0.5 * changes.std(1)
-    return blends[(changes.sum(1) + doubt).argmin(0)]
-
-
-def period_borders(origins: Tensor, pred_len: int) -> Tensor:
-    """Periods hold rows, not windows, since windows that overlap share their luck.
-
-    So do the steps of one forecast, so a period is at least a horizon long if two such fit.
-    """
-    covered = int(origins.diff().clamp(max=pred_len).sum()) + pred_len
-    count = min(max(covered // pred_len, min(_STANDARD_ERRORS)), max(_STANDARD_ERRORS))
-    rows = torch.cat([origins, origins + pred_len // 2, origins + pred_len - 1]).sort().values
-    return rows[torch.arange(1, count, device=rows.device) * len(rows) // count]
+    picks = combinations_with_replacement([MEMBERS.index(name) for name in prior], _SHARES)
+    blends = torch.eye(len(MEMBERS)).to(products)[torch.tensor(list(picks))].mean(1)
+    errors = torch.einsum("bm,tmn,bn->bt", blends, products, blends) + 1e-9
+    expected = products.new_tensor([prior.get(name, 0) for name in MEMBERS])
+    departures = (blends - expected).square().sum(1, keepdim=True)
+    costs = errors / errors.amin(0) + _PRIOR_HORIZONS / horizons * departures
+    best_baseline = errors[blends[:, :-1].amax(1) == 1].amin(0)
+    return blends[costs.where(errors <= best_baseline, torch.inf).argmin(0)]
 
 
 def _quantiles(ratios: Tensor, levels: tuple[float, ...]) -> Tensor:
