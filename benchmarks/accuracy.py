@@ -1,6 +1,6 @@
 """The forecaster's test error beside its baselines: `python -m benchmarks.accuracy ETTh1.csv`.
 
-docs/accuracy.md has the method and the results.
+The other data sets are looked for beside that file. docs/accuracy.md has the method and results.
 """
 
 import argparse
@@ -23,7 +23,26 @@ from informer_fast.demo import office_load
 from informer_fast.forecast import train
 from informer_fast.forecast.runs.run import Data
 
-TARGETS = {96: 0.375, 192: 0.41, 336: 0.435, 720: 0.445}
+PRICES = {"target": "OT", "seq_len": 168, "pred_len": 24}
+NP_KNOWN = {"known": ["Grid load forecast", "Wind power forecast"]}
+DE_KNOWN = {"known": ["Wind power forecast", "Ampirion zonal load forecast"]}
+DEMAND = {"target": "Demand", "pred_len": 48, "known": ["Temperature", "Holiday"]}
+# Each task's file and options.
+TASKS: dict[str, tuple[str, dict[str, Any]]] = {
+    "NP": ("EPF_NP.csv", PRICES),
+    "DE": ("EPF_DE.csv", PRICES),
+    "NP-known": ("EPF_NP.csv", PRICES | NP_KNOWN),
+    "DE-known": ("EPF_DE.csv", PRICES | DE_KNOWN),
+    "ETTm1": ("ETTm1.parquet", {"dataset": "ETTm1", "seq_len": 336, "pred_len": 96}),
+    "Illness": ("national_illness.csv", {"seq_len": 104, "pred_len": 24}),
+    **{
+        f"ETTh1-{horizon}": ("ETTh1.csv", {"dataset": "ETTh1", "seq_len": 336, "pred_len": horizon})
+        for horizon in (96, 192, 336, 720)
+    },
+    "Victoria": ("vic_electricity.csv", DEMAND),
+    "Bikes": ("bike_sharing.csv", {"target": "users", "pred_len": 72, "quantiles": [0.1, 0.9]}),
+    "Tourism": ("australia_tourism.csv", {"target": "Trips", "pred_len": 8}),
+}
 OPTIONS: dict[str, dict[str, Any]] = {
     "none": {},
     "--quantiles 0.1 0.5 0.9": {"quantiles": [0.1, 0.5, 0.9]},
@@ -51,16 +70,16 @@ class Trial(NamedTuple):
     options: dict[str, Any]
 
 
-def horizons(file: Path) -> Iterator[Trial]:
-    for horizon, target in TARGETS.items():
-        options = {"dataset": "ETTh1", "seq_len": 336, "pred_len": horizon}
-        yield Trial({"Horizon": str(horizon), "Target": str(target)}, file, options)
+def tasks(file: Path) -> Iterator[Trial]:
+    for name, (file_name, options) in TASKS.items():
+        if (path := file if file_name == "ETTh1.csv" else file.with_name(file_name)).is_file():
+            yield Trial({"Task": name}, path, options)
+        else:
+            print(f"{name} is left out, since there is no {path}", file=sys.stderr)
 
 
 def generated(_: Path) -> Iterator[Trial]:
-    for seed, horizon in ((1, 24), (2, 24), (3, 168)):
-        labels = {"Series": str(seed), "Horizon": str(horizon)}
-        yield Trial(labels, office_load(seed=seed), {"target": "load", "pred_len": horizon})
+    yield Trial({"Task": "Office"}, office_load(seed=1), {"target": "load", "pred_len": 24})
 
 
 def options(file: Path) -> Iterator[Trial]:
@@ -69,29 +88,30 @@ def options(file: Path) -> Iterator[Trial]:
         yield Trial({"Option": flag}, file, ETT_96 | SMALL_PUBLISHED | option)
 
 
-def quantiles(file: Path) -> Iterator[Trial]:
-    yield Trial({}, file, ETT_96 | {"seq_len": 336, "quantiles": [0.1, 0.5, 0.9]})
-
-
-TABLES = {table.__name__: table for table in (horizons, generated, options, quantiles)}
+TABLES = {table.__name__: table for table in (tasks, generated, options)}
 
 
 def measure(trial: Trial) -> Row:
     with TemporaryDirectory() as folder:
-        start = time.perf_counter()
+        start = time.process_time()
         metrics = train(trial.data, Path(folder) / "run", say=None, **trial.options).metrics
-        seconds = time.perf_counter() - start
-    scores, quantiles = metrics["test"], metrics.get("quantiles", {})
-    return trial.labels | {
-        "Validation loss": f"{min(epoch['validation_loss'] for epoch in metrics['epochs']):.4f}",
+        seconds = time.process_time() - start
+    scores, band = metrics["test"], metrics.get("quantiles", {}).get("interval_coverage")
+    best = min(scores.keys() - {"model"}, key=lambda name: scores[name]["mse_scaled"])
+    shares = [blend.get("network", 0) for blend in metrics.get("blend", {}).values()]
+    row = trial.labels | {
         "MSE": f"{scores['model']['mse_scaled']:.4f}",
         "MAE": f"{scores['model']['mae_scaled']:.4f}",
+        "MAE in units": f"{scores['model']['mae']:.4g}",
         "Linear MSE": f"{scores['linear']['mse_scaled']:.4f}",
-        "Linear MAE": f"{scores['linear']['mae_scaled']:.4f}",
-        "Seasonal MSE": f"{scores['seasonal_naive']['mse_scaled']:.4f}",
-        "Coverage": ", ".join(f"{share:.1%}" for share in quantiles.get("coverage", ())),
-        "Seconds": f"{seconds:.0f}",
+        "Linear MAE in units": f"{scores['linear']['mae']:.4g}",
+        "Best baseline": f"{best}, {scores[best]['mse_scaled']:.4f}",
+        "Network's share": f"{mean(shares):.0%}" if shares else "",
+        "Band holds": "" if band is None else f"{band:.1%}",
+        "CPU seconds": f"{seconds:.0f}",
     }
+    print(*row.values(), sep=" | ", file=sys.stderr, flush=True)  # the table may take long
+    return row
 
 
 def published(file: Path, more_flags: list[str]) -> list[Row]:
@@ -135,6 +155,7 @@ def main() -> None:
         nargs=argparse.REMAINDER,
         help="run the paper's five command lines instead, each with any flags that follow",
     )
+    parser.add_argument("--only", nargs="+", choices=TASKS, help="run only these tasks")
     args = parser.parse_args()
     if not args.file.is_file():
         parser.error(f"there is no file {args.file}")
@@ -142,8 +163,11 @@ def main() -> None:
         table = markdown(published(args.file, args.published))
         print("\n## The published command lines", *args.published, f"\n\n{table}")
         return
-    for name in args.tables:
-        rows = [measure(trial) for trial in TABLES[name](args.file)]
+    for name in ["tasks"] if args.only else args.tables:
+        trials = TABLES[name](args.file)
+        rows = [measure(x) for x in trials if not args.only or x.labels["Task"] in args.only]
+        if not rows:
+            continue
         filled = [key for key in rows[0] if any(row[key] for row in rows)]
         table = markdown([{key: row[key] for key in filled} for row in rows])
         print(f"## {name.capitalize()}\n\n{table}\n", flush=True)

@@ -96,17 +96,12 @@ class Windows:
 
     def stray_note(self) -> list[str]:
         """The note, if any, that names the cells which fitting and forecasting pass over."""
-        cells = []
-        for start, series in zip(
-            self.starts, self.table.series if self.repairs else (), strict=False
-        ):
+        cells, season = [], self.settings.season or 1
+        for series in self.table.series if self.repairs else ():
             place = "" if series.name is None else f" of {series.name!r}"
-            found = stray_cells(torch.tensor(series.values), self.settings.season or 1).nonzero()
-            for time, (row, column) in zip(
-                self.times_of(found[:, 0] + start), found.tolist(), strict=True
-            ):
-                name, value = self.table.columns[column], series.values[row, column]
-                cells.append(f"{value:g} in {name!r}{place} at {time}")
+            for row, column in stray_cells(torch.tensor(series.values), season).nonzero().tolist():
+                name, time = self.table.columns[column], self.table.as_written(series.times[[row]])
+                cells.append(f"{series.values[row, column]:g} in {name!r}{place} at {time[0]}")
         note = "The model passes over cells far outside the rest of their column; scores keep them"
         return [f"{note}: {joined(cells, most=5)}"] if cells else []
 

@@ -72,7 +72,7 @@ class HybridNetwork(Network):
             nn.init.zeros_(self.curved_effects[2].weight)
 
     def forward(self, window: Window) -> Tensor:
-        point, spread = self._network(window)
+        point, spread = self._network(window._replace(history=window.history.nan_to_num()))
         return torch.cat([point, point.detach() + spread * self.normal_quantiles], dim=3)
 
     def shipped(self, window: Window) -> Tensor:
@@ -80,34 +80,30 @@ class HybridNetwork(Network):
         forecast = (members * self.blend).sum(3, keepdim=True)
         if self.settings.quantiles:
             forecast = torch.cat([forecast, forecast + spread * self.calibration], dim=3)
-        return self.clipped(forecast, window)
-
-    def clipped(self, forecast: Tensor, window: Window) -> Tensor:
         negatives = (window.history[..., self.n_inputs :] < window.zero).sum(1, keepdim=True)
         floor = window.zero.where((self.is_nonnegative > 0) & (negatives == 0), -torch.inf)
         return forecast.maximum(floor[..., None])
 
     def members(self, window: Window) -> tuple[Tensor, Tensor]:
         """`[B,pred_len,targets,MEMBERS]`, and the network's spread."""
-        is_absent = window.history[:, : -(-self.settings.seq_len // 4), self.n_inputs :].isnan()
+        oldest = window.history[:, : -(-self.settings.seq_len // 4), self.n_inputs :]
+        is_new = (~oldest.isnan()).sum(1)[:, None, :, None] == 0
         window = self.repaired(window)
         history = window.history[..., self.n_inputs :]
-        reach = [n if n <= history.shape[1] else self.seasons[0] for n in (self.seasons * 2)[:2]]
-        reach = [n if n <= history.shape[1] else 1 for n in reach]
-        each = naive_forecasts(
-            lambda offsets: history[:, offsets], self.settings, reach, history.device
-        )
+        # A season that the history does not hold is in no blend.
+        seasons = [min(rows, history.shape[1]) for rows in (self.seasons * 2)[:2]]
+        each = naive_forecasts(lambda at: history[:, at], self.settings, seasons, history.device)
         each |= self._linear_forecasts(window)
         point, spread = self._network(window)
         members = torch.cat([*(each[name][..., None] for name in MEMBERS[:-1]), point], dim=3)
-        is_new = (~is_absent).sum(1)[:, None, :, None] == 0  # smoothing alone needs no full history
+        # Smoothing alone needs no whole history.
         return members.where(~is_new, members[..., :1]), spread
 
     def baselines(self, window: Window) -> dict[str, Tensor]:
         return self._linear_forecasts(self.repaired(window))
 
-    def repaired(self, window: Window, shifts: bool = True) -> Window:
-        """Without huge or missing cells and, with `shifts`, all at the targets' latest level."""
+    def repaired(self, window: Window) -> Window:
+        """Without huge or missing cells and all at the targets' latest level."""
         seq_len, width = self.settings.seq_len, window.history.shape[2]
         future = F.pad(window.future, (0, width - self.n_known), value=torch.nan)
         rows = torch.cat([window.history, future], dim=1)
@@ -119,8 +115,6 @@ class HybridNetwork(Network):
         has_started = (~window.history.isnan()).sum(2, keepdim=True).cumsum(1) > 0
         marks = window.marks * F.pad(has_started.float(), (0, 0, 0, future.shape[1]), value=1.0)
         window = Window(rows[:, :seq_len], marks, rows[:, seq_len:, : self.n_known], window.zero)
-        if not shifts:
-            return window
         shift, clarity = level_shift(self.without_effects(window)[0], self.seasons[0])
         shift = F.pad(shift * (clarity > self.least_shift), (self.n_inputs, 0))
         return window._replace(history=window.history + shift)

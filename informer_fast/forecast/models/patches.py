@@ -44,7 +44,7 @@ class PatchEmbedding(nn.Module):
 
 
 class PatchInformer(nn.Module):
-    """Each target is a sequence of its own, and each of its future patches gives that patch's steps.
+    """Each target is a sequence of its own, whose future patches give the steps that they hold.
 
     Its parts have the names that they have in `Informer`.
     """
@@ -78,9 +78,7 @@ class PatchInformer(nn.Module):
         """`[B,pred_len,targets*outputs]`, and with `output_attention` the maps."""
         x = self.enc_embedding(own, others, marks).float()
         encoded, maps = self.encoder(x.flatten(0, 1), self.output_attention)
-        steps = self.projection(encoded[:, -self.future_patches :])
-        steps = steps.reshape(
-            -1, x.shape[1], steps.shape[1] * steps.shape[2] // self.n_outputs, self.n_outputs
-        )
+        steps = self.projection(encoded[:, -self.future_patches :]).flatten(1)
+        steps = steps.unflatten(1, (-1, self.n_outputs)).unflatten(0, (-1, x.shape[1]))
         forecast = steps[:, :, : self.pred_len].transpose(1, 2).flatten(2)
         return (forecast, maps) if self.output_attention else forecast

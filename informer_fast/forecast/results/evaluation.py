@@ -80,7 +80,7 @@ class Evaluation:
         if isinstance(self.network, HybridNetwork):
             shares = zip(self.windows.schema.targets, self.network.blend.tolist(), strict=True)
             metrics["blend"] = {
-                target: {name: share for name, share in zip(MEMBERS, each, strict=True) if share}
+                target: {name: round(x, 3) for name, x in zip(MEMBERS, each, strict=True) if x}
                 for target, each in shares
             }
         if self.sampled_from > len(self.origins):

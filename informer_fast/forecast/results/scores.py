@@ -94,17 +94,16 @@ def verdict(scores: Mapping[str, Scores]) -> str | None:
     """A plain sentence, if a baseline wins by more than rounding."""
     best = min(scores, key=lambda name: scores[name]["mse_scaled"])
     ours, theirs = scores["model"]["mse_scaled"], scores[best]["mse_scaled"]
-    text = f"The {best} baseline has a lower scaled MSE than the model: {theirs:.4g} against {ours:.4g}."
-    return text if theirs < ours * (1 - 1e-5) else None
+    text = f"The {best} baseline has a lower scaled MSE than the model"
+    return f"{text}: {theirs:.4g} against {ours:.4g}." if theirs < ours * (1 - 1e-5) else None
 
 
 def describe_blend(blend: Mapping[str, Scores]) -> str:
-    sums = (
-        " + ".join(f"{share:.0%} {name}" for name, share in each.items()) for each in blend.values()
-    )
-    return joined(
-        [f"{text} for {target!r}" for target, text in zip(blend, sums, strict=True)], most=8
-    )
+    texts = [
+        " + ".join(f"{share:.0%} {name}" for name, share in shares.items()) + f" for {target!r}"
+        for target, shares in blend.items()
+    ]
+    return joined(texts, most=8)
 
 
 def format_metrics(metrics: Mapping[str, Any]) -> str:

@@ -88,6 +88,9 @@ def make_plan(
         schema = schema.refitted_on(table)
     _check_column_counts(schema, settings, notes)
     n_windows = _count_windows(table, splits, ages, settings, schema.repairs(settings), notes)
+    whole_windows = window_counts(splits, ages, settings)[:, 0].sum()
+    if schema.repairs(settings) and not parent and whole_windows < FEWEST_WINDOWS:
+        notes.append("There are too few windows to train a network, so baselines forecast.")
     check_memory(settings, schema, n_windows[0], device)
 
     # A series that starts late is scaled by its first history, which no window forecasts.
@@ -162,9 +165,8 @@ def _find(
     reads_text = reads_all and given.get("model", HYBRID) == HYBRID
     categories = {n: labels for n, labels in table.categories.items() if reads_text or n in known}
     table = with_indicators(table, categories)
-    known = [n for n in known if n not in categories] + indicator_names(
-        {n: categories[n] for n in known if n in categories}
-    )
+    known_text = {name: categories[name] for name in known if name in categories}
+    known = [name for name in known if name not in categories] + indicator_names(known_text)
     others = [name for name in table.columns if reads_all and name not in known + targets]
 
     training_rows = (s.values[: split.train] for s, split in zip(table.series, splits, strict=True))
@@ -184,7 +186,7 @@ def _find(
 def _inherit(
     table: Table, splits: list[Split], parent: Run, notes: list[str]
 ) -> tuple[Schema, Network]:
-    """It starts from the weights that ship, unless those have learned the rows that will judge it."""
+    """It starts from the weights that ship, unless they have learned the rows that judge it."""
     old = parent.record.schema
     new, numbers = Schema.of(table, old.columns, old.targets, splits), old.known_series(table)
 
@@ -234,14 +236,9 @@ def _count_windows(
     notes: list[str],
 ) -> list[int]:
     counts = window_counts(splits, ages, settings)
-    if takes_partial:
-        if counts[:, 0].sum() < FEWEST_WINDOWS:
-            notes.append("There are too few windows to train a network, so baselines forecast.")
-        if not counts.any(0).all():
-            notes.append(
-                "Where too few rows hold a whole window, partial ones are used and scored."
-            )
-            counts = np.where(counts.any(0), counts, window_counts(splits, ages, settings, True))
+    if takes_partial and not counts.any(0).all():
+        notes.append("Where too few rows hold a whole window, partial ones are used and scored.")
+        counts = np.where(counts.any(0), counts, window_counts(splits, ages, settings, True))
     rows_by_part = zip(*(split.parts() for split in splits), strict=True)
     for part, total, rows in zip(PARTS, counts.sum(0), rows_by_part, strict=True):
         if total:

@@ -25,10 +25,11 @@ def choose_forecast(
         errors.append(windows.future(batch)[..., None] - members)
         spreads.append(spread[..., 0])
     error, steps = torch.cat(errors), windows.settings.pred_len
-    known = error.nan_to_num().double()
+    known = (each.nan_to_num().double() for each in errors)
+    products = torch.stack([torch.einsum("bstm,bstn->tmn", x, x) for x in known]).sum(0)
     # Windows that overlap share their luck, so the evidence is counted in whole horizons.
     horizons = 1 + int(origins.diff().clamp(max=steps).sum()) / steps
-    network.blend.copy_(best_blend(torch.einsum("bstm,bstn->tmn", known, known), prior, horizons))
+    network.blend.copy_(best_blend(products, prior, horizons))
     if levels := windows.settings.quantiles:
         ratios = (error * network.blend).sum(3) / torch.cat(spreads)
         network.calibration.copy_(_quantiles(ratios.where(ratios.isfinite(), torch.nan), levels))
@@ -51,7 +52,7 @@ def best_blend(products: Tensor, prior: dict[str, float], horizons: float) -> Te
 
 
 def _quantiles(ratios: Tensor, levels: tuple[float, ...]) -> Tensor:
-    """`[pred_len,targets,levels]`. One step has too few errors, so all share a power of the step."""
+    """`[pred_len,targets,levels]`. A step has few errors, so all are pooled by a power of it."""
     steps = torch.arange(1, ratios.shape[1] + 1).to(ratios)[:, None]
 
     def laplace_loss(power: float) -> float:
