@@ -87,7 +87,7 @@ def fit_smoothing(history: Tensor, future: Tensor, seasons: list[int]) -> Tensor
         list(_LEVEL_MEMORIES),
         [(_NEVER, 0), *slopes],
     ]
-    choice = [options[0][0], 8, options[2][0]]
+    choice: list[Any] = [options[0][0], 8, options[2][0]]
     for part in (0, 1, 2, 1, 0, 2):  # one at a time, since all combinations would take long
         trials = ([*choice[:part], option, *choice[part + 1 :]] for option in options[part])
         choice = min(trials, key=lambda trial: error(*trial))

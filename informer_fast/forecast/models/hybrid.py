@@ -64,12 +64,12 @@ class HybridNetwork(Network):
         self.calibration = nn.Buffer(normal.repeat(steps, n_targets, 1))
         self.ridge_change = nn.Parameter(torch.zeros_like(self.ridge))
         if n_known:
-            self.curved_effects = nn.Sequential(
+            first, last = (
                 nn.Linear(n_known + marks, _EFFECT_WIDTH),
-                nn.ReLU(),
                 nn.Linear(_EFFECT_WIDTH, n_targets),
             )
-            nn.init.zeros_(self.curved_effects[2].weight)
+            nn.init.zeros_(last.weight)
+            self.curved_effects = nn.Sequential(first, nn.ReLU(), last)
 
     def forward(self, window: Window) -> Tensor:
         point, spread = self._network(window._replace(history=window.history.nan_to_num()))

@@ -67,5 +67,5 @@ class LegacyNetwork(Network):
         self.head[0].weight *= self.trust.view(-1, 1)
         self.head[0].bias *= self.trust.flatten()
         if self.step_bias is not None:
-            self.step_bias *= self.trust
+            self.step_bias.mul_(self.trust)
         self.trust.fill_(1)
