@@ -3,7 +3,7 @@
 That rules out tracing and torch's other modes, and any part that is hooked, wrapped or replaced.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -73,13 +73,13 @@ _PARTS: dict[type[nn.Module], dict[str, Kinds]] = {
     },
 }
 _TENSORS = nn.Parameter, Tensor
-_WITH_WEIGHTS = nn.Linear, nn.LayerNorm, nn.BatchNorm1d, CircularConv
+_WITH_WEIGHTS = nn.Linear, nn.LayerNorm, nn.BatchNorm1d, nn.Conv1d, CircularConv
 # The settings that the fused layers assume.
 _IS_USUAL: dict[type[nn.Module], Callable[[Any], bool]] = {
     nn.GELU: lambda gelu: gelu.approximate == "none",
     nn.LayerNorm: lambda norm: len(norm.normalized_shape) == 1,
+    nn.Conv1d: lambda conv: (conv.stride, conv.dilation, conv.groups) == ((1,), (1,), 1),
     nn.BatchNorm1d: lambda norm: norm.track_running_stats and norm.momentum is not None,
-    AttentionLayer: lambda layer: len({_weight(layer, x).shape for x in _PROJECTIONS[:3]}) == 1,
 }
 # The check on first use that a kind of module needs, and the part whose rows give its width.
 _CHECKS = {
@@ -94,27 +94,30 @@ _CHECKS = {
 def begin(module: Any, kind: type[nn.Module], inputs: Sequence[Tensor]) -> Context | None:
     """The context for `kind`'s fused route, if that may stand in for `module`'s own definition."""
     found: list[tuple[Any, Any]] = []
-    if not (_can_read(inputs) and _collect_parts(module, kind, found)):
+    if not (can_read(inputs) and _collect_parts(module, kind, found)):
         return None
-    return _context(module.backend, found, inputs[0])
+    return _begin_parts(module.backend, found, inputs[0])
 
 
 def begin_linear(backend: str, linears: Sequence[nn.Module], x: Tensor) -> Context | None:
     """The same for some linear layers."""
-    if not (_can_read([x]) and all(_is_plain(each, (nn.Linear,)) for each in linears)):
+    if not (can_read([x]) and all(is_plain(each, (nn.Linear,)) for each in linears)):
         return None
-    return _context(backend, [(each, nn.Linear) for each in linears], x)
+    return _begin_parts(backend, [(each, nn.Linear) for each in linears], x)
 
 
 def is_plain_linear(module: Any, context: Context) -> bool:
     """Whether a pass that has begun can take in one more linear layer."""
     kernels = context.kernels
-    return _is_plain(module, (nn.Linear,)) and _are_on([module], kernels.device, kernels.full_dtype)
+    plain = is_plain(module, (nn.Linear,))
+    return plain and _are_on(_weights([module]), kernels.device, kernels.full_dtype)
 
 
-def _can_read(inputs: Sequence[Tensor]) -> bool:
+def can_read(inputs: Sequence[Any]) -> bool:
     for x in inputs:
-        if not (runs_eagerly(x, x, x) and x.dim() == 3 and x.numel() and x.layout == torch.strided):
+        if not (runs_eagerly(x, x, x) and x.dim() == 3 and x.numel()):
+            return False
+        if x.layout != torch.strided or x.is_nested:
             return False
     # A default device is a function mode too, but changes nothing that the layers do.
     return (
@@ -130,31 +133,45 @@ def _collect_parts(module: Any, kind: type[nn.Module], found: list[tuple[Any, An
     for name, kinds in _PARTS.get(kind, {}).items():
         child = children.get(name)
         for part in child if type(child) is nn.ModuleList else (child,):
-            if not (_is_plain(part, kinds) and _collect_parts(part, type(part), found)):
+            if not (is_plain(part, kinds) and _collect_parts(part, type(part), found)):
                 return False
     found.append((module, kind))
-    return kind not in _IS_USUAL or _IS_USUAL[kind](module)
+    return (
+        kind is not AttentionLayer or len({_weight(module, x).shape for x in _PROJECTIONS[:3]}) == 1
+    )
 
 
-def _is_plain(module: Any, kinds: Kinds) -> bool:
+def is_plain(module: Any, kinds: Kinds) -> bool:
     """Whether calling `module` would do just what its class was written to do."""
     kind = type(module)
     if kind not in kinds:
         return False
-    state, source = vars(module), getattr(kind.forward, "__globals__", {}).get("__name__")
+    source = getattr(kind.forward, "__globals__", {}).get("__name__")
     return (
         source in (kind.__module__, fusable.__name__)
-        and "forward" not in state
-        and state.get("runs_fused", True)
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
-        and module._compiled_call_impl is None
-        and (kind not in _WITH_WEIGHTS or _has_plain_weights(module._parameters))
+        and vars(module).get("runs_fused", True)
+        and is_unhooked(module)
+        and (kind not in _WITH_WEIGHTS or has_plain_weights(module))
+        and (kind not in _IS_USUAL or _IS_USUAL[kind](module))
     )
 
 
-def _has_plain_weights(parameters: Any) -> bool:
-    for x in parameters.get("weight"), parameters.get("bias"):
+def is_unhooked(module: Any, besides: Callable[..., Any] | None = None) -> bool:
+    """Whether a call would go straight to its class's `forward`, but for that one pre-hook."""
+    pre_hooks = module._forward_pre_hooks
+    return (
+        "forward" not in vars(module)
+        and not (pre_hooks and any(hook is not besides for hook in pre_hooks.values()))
+        and not (module._forward_hooks or module._backward_hooks or module._backward_pre_hooks)
+        and module._compiled_call_impl is None
+    )
+
+
+def has_plain_weights(module: Any, prefix: str = "") -> bool:
+    """It may have been built without a bias."""
+    weight = module._parameters.get(prefix + "weight")
+    bias = module._parameters.get(prefix + "bias", "kept elsewhere")
+    for x in (weight,) if bias is None else (weight, bias):
         if type(x) not in _TENSORS or x.layout != torch.strided or not x.is_contiguous():
             return False
     return True
@@ -164,29 +181,42 @@ def _weight(module: Any, part: str | None) -> Tensor:
     return (module._modules[part] if part else module)._parameters["weight"]
 
 
-def _are_on(owners: list[Any], device: torch.device, dtype: torch.dtype) -> bool:
-    weights = (each._parameters[name] for each in owners for name in ("weight", "bias"))
+def _weights(owners: list[Any]) -> list[Tensor]:
+    """The biases come last, so that those of q, k and v lie side by side, as their weights do."""
+    found = (each._parameters[name] for name in ("weight", "bias") for each in owners)
+    return [x for x in found if x is not None]
+
+
+def _are_on(weights: Sequence[Tensor], device: torch.device, dtype: torch.dtype) -> bool:
     return all(x.dtype == dtype and x.device == device for x in weights)
 
 
-def _context(backend: str, found: list[tuple[Any, Any]], x: Tensor) -> Context | None:
-    device, owners = x.device, [each for each, kind in found if kind in _WITH_WEIGHTS]
-    full_dtype = _weight(owners[0], None).dtype
-    if not _are_on(owners, device, full_dtype):
+def _begin_parts(backend: str, found: list[tuple[Any, Any]], x: Tensor) -> Context | None:
+    weights = _weights([each for each, kind in found if kind in _WITH_WEIGHTS])
+    checks = (
+        (check[0], _weight(each, check[1]).shape[0])
+        for each, kind in found
+        if (check := _CHECKS.get(kind))
+    )
+    if context := begin_with(backend, [x], weights, checks):
+        context.round_weights(_weights([each for each, kind in found if kind is nn.Linear]))
+    return context
+
+
+def begin_with(
+    backend: str,
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    checks: Iterable[tuple[str, int]],
+) -> Context | None:
+    """The context for plain parts that hold `weights`. `checks` are their layers and widths."""
+    device, full_dtype = inputs[0].device, weights[0].dtype
+    if not _are_on(weights, device, full_dtype):
         return None
     autocasts = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
-    if x.dtype == torch.float64 if autocasts else x.dtype != full_dtype:
+    if any(x.dtype == torch.float64 if autocasts else x.dtype != full_dtype for x in inputs):
         return None
     dtype = torch.get_autocast_dtype(device.type) if autocasts else full_dtype
     if (kernels := find_kernels(backend, device, full_dtype, dtype)) is None:
         return None
-    for each, kind in found:
-        if check := _CHECKS.get(kind):
-            layer, part = check
-            if not is_trusted(kernels, layer, _weight(each, part).shape[0]):
-                return None
-    context = Context(kernels)
-    # In this order those of q, k and v lie side by side.
-    linears = [each._parameters for each, kind in found if kind is nn.Linear]
-    context.round_weights([each[name] for name in ("weight", "bias") for each in linears])
-    return context
+    return Context(kernels) if all(is_trusted(kernels, *check) for check in checks) else None

@@ -2,20 +2,21 @@
 
 A module takes its route if eligibility.py finds all its parts plain. Otherwise its definition runs,
 and each part decides for itself. Routes hand each other `Rows`, in only the forms that are read.
+The public ones take weights or torch's modules, and serve other codebases' layers too.
 """
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from informer_fast.kernels import layers
-from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options
+from informer_fast.kernels.arguments import MAX_HEAD_SIZE, Options, Seed
 from informer_fast.kernels.layers import Affine, Branch, Context, Form, Rows
 from informer_fast.model import eligibility
-from informer_fast.model.attention import AttentionLayer, ProbAttention
+from informer_fast.model.attention import AttentionLayer, ProbAttention, merge_heads
 from informer_fast.model.decoder import Decoder, DecoderLayer
 from informer_fast.model.embedding import Embedding, TimeFeatureEmbedding, sinusoids
 from informer_fast.model.encoder import Distilling, Encoder, EncoderLayer, EncoderStack
@@ -25,6 +26,19 @@ from informer_fast.model.layers import FeedForward
 from informer_fast.model.padding import halved, unwrapped, wrapped
 
 Input = Rows | Tensor
+# A call of the operator, or a function from `[B,L,H,D]` heads to such heads and a map.
+Inner = layers.Call | Callable[..., tuple[Tensor, Tensor | None]]
+
+
+class Projections(NamedTuple):
+    """Those of an attention layer, and how it splits and joins its heads."""
+
+    q: Affine
+    k: Affine
+    v: Affine
+    out: Affine
+    heads: int
+    mix: bool = False
 
 
 def _route_of(kind: type[Fusable]) -> Callable[[Method], Method]:
@@ -55,12 +69,13 @@ def as_product(x: Tensor) -> Tensor:
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
-def affine(module: Any) -> Affine:
+def affine(module: Any, prefix: str = "") -> Affine:
     parameters = module._parameters  # attributes take ten times as long
-    return parameters["weight"], parameters["bias"]
+    weight, bias = parameters[prefix + "weight"], parameters[prefix + "bias"]
+    return weight, weight.new_zeros(len(weight)) if bias is None else bias
 
 
-def _rate(dropout: Any) -> float:
+def dropout_rate(dropout: Any) -> float:
     return dropout.p if dropout.training else 0.0
 
 
@@ -118,7 +133,7 @@ def _embedding(
     table = _positions(1 << length.bit_length(), len(conv[1]), x.device, conv[1].dtype)
     is_linear = type(temporal) is TimeFeatureEmbedding
     times = layers.Marks(marks, *affine(temporal.embed)) if is_linear else temporal(marks)
-    return layers.embed(context, x, conv, table[:length], times, _rate(module.dropout), form)
+    return layers.embed(context, x, conv, table[:length], times, dropout_rate(module.dropout), form)
 
 
 def _history(
@@ -160,7 +175,7 @@ def _encoder(
         if distils:
             x = _distil(context, encoder.conv_layers[i], x, Form.BOTH, padding)
             padding = halved(padding)
-    return _add_norm(context, x, None, encoder.norm, 0.0, form), maps
+    return add_norm(context, x, None, encoder.norm, 0.0, form), maps
 
 
 @_route_of(EncoderLayer)
@@ -172,23 +187,36 @@ def _encoder_layer(
     form: Form = Form.FULL,
     padding: Tensor | None = None,
 ) -> tuple[Rows, Tensor | None]:
-    rate = _rate(layer.dropout)
+    rate = dropout_rate(layer.dropout)
     branch, weights = _attention(context, layer.attention, x, x, need_map=need_map, padding=padding)
-    x = _add_norm(context, x, branch, layer.norm1, rate, Form.BOTH)
+    x = add_norm(context, x, branch, layer.norm1, rate, Form.BOTH)
     branch = _feed_forward(context, layer.feed_forward, x, padding)
-    return _add_norm(context, x, branch, layer.norm2, rate, form), weights
+    return add_norm(context, x, branch, layer.norm2, rate, form), weights
 
 
 @_route_of(Distilling)
 def _distil(
     context: Context, module: Any, x: Input, form: Form = Form.FULL, padding: Tensor | None = None
 ) -> Rows:
-    norm, conv = module.norm, affine(module.conv)
+    return distil(context, x, module.conv, module.norm, form, padding)
+
+
+def distil(
+    context: Context,
+    x: Input,
+    convolution: Any,
+    norm: Any,
+    form: Form = Form.FULL,
+    padding: Tensor | None = None,
+) -> Rows:
+    conv = affine(convolution)
     if padding is None:
         x = layers.circular_conv(context, x, conv)
     else:
         x = layers.circular_conv(context, wrapped(context.rounded(x), padding), conv)
         x = unwrapped(x, padding)
+    if convolution.padding[0] == 2:  # the circle's ends come once more
+        x = x.index_select(1, torch.arange(-1, x.shape[1] + 1, device=x.device) % x.shape[1])
     running, momentum = (norm.running_mean, norm.running_var), None
     if norm.training:
         momentum = norm.momentum
@@ -218,7 +246,7 @@ def _decoder(
             maps.append(weights[:, :, -out_len:])
     if form is Form.FULL:
         return Rows(decoder.norm(context.full(x)), None), maps
-    return _add_norm(context, x, None, decoder.norm, 0.0, form), maps
+    return add_norm(context, x, None, decoder.norm, 0.0, form), maps
 
 
 @_route_of(DecoderLayer)
@@ -232,21 +260,29 @@ def _decoder_layer(
     form: Form = Form.FULL,
     padding: Tensor | None = None,
 ) -> tuple[Rows, Tensor | None]:
-    rate = _rate(layer.dropout)
+    rate = dropout_rate(layer.dropout)
     branch, _ = _attention(context, layer.self_attention, x, x, first_row=first_row)
-    x = _add_norm(context, context.full(x)[:, first_row:], branch, layer.norm1, rate, Form.BOTH)
+    x = add_norm(context, context.full(x)[:, first_row:], branch, layer.norm1, rate, Form.BOTH)
     branch, weights = _attention(
         context, layer.cross_attention, x, memory, need_map=need_map, padding=padding
     )
-    x = _add_norm(context, x, branch, layer.norm2, rate, Form.BOTH)
+    x = add_norm(context, x, branch, layer.norm2, rate, Form.BOTH)
     branch = _feed_forward(context, layer.feed_forward, x)
-    return _add_norm(context, x, branch, layer.norm3, rate, form), weights
+    return add_norm(context, x, branch, layer.norm3, rate, form), weights
 
 
-def _add_norm(
+def add_norm(
     context: Context, x: Input, branch: Branch | None, norm: Any, dropout_p: float, form: Form
 ) -> Rows:
     return layers.add_norm(context, x, branch, affine(norm), norm.eps, dropout_p, form)
+
+
+def add(context: Context, x: Input, branch: Branch, dropout_p: float) -> Tensor:
+    """The residual sum of a pre-norm layer."""
+    return context.full(x) + layers.dropout(context, branch, dropout_p)
+
+
+feed_forward = layers.feed_forward
 
 
 @_route_of(FeedForward)
@@ -255,7 +291,7 @@ def _feed_forward(context: Context, block: Any, x: Input, padding: Tensor | None
     weights = affine(block.expand), affine(block.contract)
 
     def run(rows: Input) -> Tensor:
-        return layers.feed_forward(context, rows, *weights, activation, _rate(block.dropout)).rows
+        return feed_forward(context, rows, *weights, activation, dropout_rate(block.dropout)).rows
 
     multiplies = 2 * weights[0][0].numel()
     return Branch(layers.on_real_rows(context, run, x, padding, multiplies), weights[1][1])
@@ -272,21 +308,39 @@ def _attention(
     need_map: bool = False,
     padding: Tensor | None = None,
 ) -> tuple[Branch, Tensor | None]:
-    """It leaves out the products whose results are repeated, zero or never read."""
-    is_self, rows, inner = x is source, context.rounded(x), layer.inner_attention
+    inner = layer.inner_attention
     need_map = need_map or getattr(inner, "output_attention", False)
-    qkv = [*map(affine, (layer.query_projection, layer.key_projection, layer.value_projection))]
-    back, heads, weights = affine(layer.out_projection), layer.n_heads, None
-    if layer.mix and is_self and not need_map:
-        qkv, heads = _without_unread_heads(context, rows, qkv, heads, first_row)
-    q, k, v = qkv
-    size = len(q[1]) // heads
-    call = None if need_map else _draw_call(context, inner, rows, source, heads, size, padding)
-    is_sparse = is_self and type(inner) is ProbAttention and padding is None
-    compact = call if is_sparse and layers.compact_rows_pay(context, rows, inner.factor) else None
-    if compact and not (inner.mask_flag or layer.mix or first_row):
+    q, k, v = map(affine, (layer.query_projection, layer.key_projection, layer.value_projection))
+    weights = Projections(q, k, v, affine(layer.out_projection), layer.n_heads, layer.mix)
+    rows = context.rounded(x)
+    source = rows if x is source else context.rounded(source)
+    call = None if need_map else _draw_call(context, inner, weights, rows, source, padding)
+    attend = call or partial(inner, need_map=need_map, padding=padding)
+    return attention(context, rows, source, weights, attend, first_row, padding)
+
+
+def attention(
+    context: Context,
+    x: Tensor,
+    source: Tensor,
+    weights: Projections,
+    inner: Inner,
+    first_row: int = 0,
+    padding: Tensor | None = None,
+) -> tuple[Branch, Tensor | None]:
+    """It leaves out the products whose results are repeated, zero or never read."""
+    is_self, rows, attention_map = x is source, context.rounded(x), None
+    q, k, v, back, heads, mix = weights
+    call = inner if isinstance(inner, layers.Call) else None
+    if call and mix and is_self and first_row:
+        (q, k, v), heads = _without_unread_heads(context, rows, (q, k, v), heads, first_row)
+        call = call._replace(heads=heads)
+    is_sparse = call and is_self and call.options.n_top is None and padding is None
+    pays = call and is_sparse and layers.compact_rows_pay(context, rows, call.options.factor)
+    compact = call if pays else None
+    if compact and not (compact.options.masked or mix or first_row):
         return Branch(layers.attend_and_project(context, rows, q, k, v, back, compact)), None
-    if compact and inner.mask_flag:
+    if compact and (compact.options.masked or mix):
         out = layers.project_and_attend(context, rows, q, k, v, compact)
     else:
         if is_self:
@@ -294,14 +348,12 @@ def _attention(
         else:
             packed = [linear(context, rows, q), linear(context, source, k, v, padding=padding)]
         if call:
-            out = layers.attend(context, packed, call, layer.mix, padding)
-            out = out.transpose(1, 2) if layer.mix else out
-        else:
-            out, weights = inner(
-                *layers.split_heads(packed, heads), need_map=need_map, padding=padding
-            )
-    merged = layer.merge_heads(out, first_row)
-    return Branch(layers.linear(context, merged, back[:1]), back[1]), weights
+            out = layers.attend(context, packed, call, mix, padding)
+            out = out.transpose(1, 2) if mix else out
+        elif callable(inner):
+            out, attention_map = inner(*layers.split_heads(packed, heads))
+    merged = merge_heads(out, weights.heads, mix, first_row)
+    return Branch(layers.linear(context, merged, back[:1]), back[1]), attention_map
 
 
 def _without_unread_heads(
@@ -318,19 +370,35 @@ def _without_unread_heads(
 def _draw_call(
     context: Context,
     inner: Any,
+    weights: Projections,
     x: Tensor,
-    source: Input,
-    heads: int,
-    head_size: int,
+    source: Tensor,
     padding: Tensor | None,
 ) -> layers.Call | None:
     """What `inner` would pass to the operator, or None if torch's attention is to run."""
     if type(inner) is ProbAttention:
-        seed, index = inner.draw_sample(x, x.shape[1], context.rounded(source).shape[1], padding)
+        sample = inner.draw_sample(x, x.shape[1], source.shape[1], padding)
         settings = inner.factor, inner.scale, inner.mask_flag, inner.masked_fill
-        options = Options(*settings, backend=inner.backend)
-        return layers.Call(heads, options, context.draw_seed() if seed is None else seed, index)
-    if context.kernels.name != "cpu" or head_size > MAX_HEAD_SIZE:
-        return None
+        return operator_call(context, weights, Options(*settings, backend=inner.backend), *sample)
     dropout_p = inner.dropout if inner.training else 0.0
-    return layers.exact_call(context, heads, x.shape[1], inner.causal, dropout_p)
+    return exact_call(context, weights, x.shape[1], inner.causal, dropout_p)
+
+
+def operator_call(
+    context: Context,
+    weights: Projections,
+    options: Options,
+    seed: Seed | None = 0,
+    sample_index: Tensor | None = None,
+) -> layers.Call:
+    seed = context.draw_seed() if seed is None else seed
+    return layers.Call(weights.heads, options, seed, sample_index)
+
+
+def exact_call(
+    context: Context, weights: Projections, q_len: int, causal: bool, dropout_p: float
+) -> layers.Call | None:
+    """None where torch's attention is the faster, or the only one."""
+    if context.kernels.name != "cpu" or len(weights.q[1]) > weights.heads * MAX_HEAD_SIZE:
+        return None
+    return layers.exact_call(context, weights.heads, q_len, causal, dropout_p)

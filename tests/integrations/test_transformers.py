@@ -148,7 +148,7 @@ def test_a_large_layer_skips_products_only_of_plain_projections(projection, monk
     rows, twin, compact = randn(4, 403, 128), swapped(layer), Mock(wraps=layers.attend_and_project)
     monkeypatch.setattr(layers, "attend_and_project", compact)
     assert_alike(layer, twin, lambda x: x(rows)[0])
-    assert compact.called == (projection == "plain")
+    assert compact.called == (projection in ("plain", "without a bias"))
 
 
 @pytest.mark.parametrize("sampling", ["published", "shared"])

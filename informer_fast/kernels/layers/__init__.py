@@ -12,7 +12,7 @@ from informer_fast.kernels.layers.compact_attention import (
 )
 from informer_fast.kernels.layers.context import Affine, Branch, Context, Form, Rows
 from informer_fast.kernels.layers.convolution import circular_conv
-from informer_fast.kernels.layers.embedding import Marks, embed
+from informer_fast.kernels.layers.embedding import Marks, dropout, embed
 from informer_fast.kernels.layers.feed_forward import feed_forward
 from informer_fast.kernels.layers.linear import linear
 from informer_fast.kernels.layers.norm import add_norm
@@ -32,6 +32,7 @@ __all__ = [
     "attend_and_project",
     "circular_conv",
     "compact_rows_pay",
+    "dropout",
     "embed",
     "exact_call",
     "feed_forward",

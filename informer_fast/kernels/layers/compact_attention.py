@@ -34,8 +34,14 @@ def compact_rows_pay(context: Context, x: Tensor, factor: int) -> bool:
 def project_and_attend(
     context: Context, x: Tensor, q: Affine, k: Affine, v: Affine, call: Call
 ) -> Tensor:
-    """Masked attention between the projections of `x` `[B,L,C]`, as `[B,L,H,D]`."""
-    return _ProjectAndAttend.run(context.rounded(x), *q, *k, *v, context, call)[0]
+    """Attention between the projections of `x` `[B,L,C]`, as `[B,L,H,D]`."""
+    rows, positions = _ProjectAndAttend.run(context.rounded(x), *q, *k, *v, context, call)
+    if call.options.masked:
+        return rows
+    # Laid out by head, since only a layer with `mix` cannot project the compact rows themselves.
+    top, mean = rows.transpose(0, 1).split([rows.shape[2] - 1, 1], dim=2)
+    index = positions.transpose(0, 1)[:, :, :-1, None].expand_as(top)
+    return mean.expand(-1, -1, x.shape[1], -1).scatter(2, index, top).transpose(1, 2)
 
 
 def attend_and_project(
@@ -66,7 +72,7 @@ def _gather(kernels: Kernels, x: Tensor, positions: Tensor) -> Tensor:
     return out.view(*positions.shape, -1)
 
 
-def _scatter(kernels: Kernels, rows: Tensor, positions: Tensor, shape: torch.Size) -> Tensor:
+def _scatter(kernels: Kernels, rows: Tensor, positions: Tensor, shape: tuple[int, ...]) -> Tensor:
     """`[B,L,H,D]` heads that are zero but for the compact rows."""
     out = kernels.empty(shape, rows.dtype).zero_()
     out.permute(2, 0, 1, 3).scatter_(2, positions[..., None].expand_as(rows), rows)
@@ -103,7 +109,7 @@ class _ProjectAndAttend(Layer):
         out, selected, lse = prepared.forward(inputs)
         positions, out = _compact_positions(selected), out.transpose(1, 2)
         result = out if call.options.masked else _gather(kernels, out, positions)
-        if _differentiates_compactly(call.options):
+        if not call.options.masked:
             q, out = _gather(kernels, q, positions), result
         options = call.options._replace(n_top=selected.shape[2], backend=prepared.backend)
         ctx.set_materialize_grads(False)
@@ -146,7 +152,8 @@ def _differentiate(
         # The compact rows are a call of their own, in which the first u queries were selected.
         selected = _counting(selected, 2).expand_as(selected).contiguous()
     elif not call.options.masked:
-        grad = _scatter(kernels, grad, positions, out.shape)
+        shape = *kv.shape[:2], call.heads, q.shape[3]
+        grad, q, out = (_scatter(kernels, rows, positions, shape) for rows in (grad, q, out))
     grad_q, grad_kv = kernels.empty(q.shape, q.dtype), kernels.empty(kv.shape, kv.dtype)
     order = (1, 0, 2, 3) if compact else (0, 2, 1, 3)  # to [B,H,L,D]
     k, v = kv.unflatten(2, (2, call.heads, -1)).permute(2, 0, 3, 1, 4)

@@ -43,6 +43,8 @@ class Branch(NamedTuple):
 
 
 class Context:
+    kept_share = 1.0  # of the kernels' `most_kept_bytes`
+
     def __init__(self, kernels: Kernels, seed: Seed | None = None) -> None:
         self.kernels = kernels
         self._seed = seed

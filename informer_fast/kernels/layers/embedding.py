@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from informer_fast.kernels.layers.context import Affine, Context, Form, Rows, empty_rows
+from informer_fast.kernels.layers.context import Affine, Branch, Context, Form, Rows, empty_rows
 from informer_fast.kernels.layers.convolution import circular_conv, winograd_pays
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.interface import Kernels, Mask, check_shapes
-from informer_fast.kernels.layers.linear import linear
+from informer_fast.kernels.layers.linear import as_matrix, linear
 
 # Tensor cores want rows of whole 16-byte vectors.
 _COLUMN_MULTIPLE = 8
@@ -48,6 +48,17 @@ def embed(
     return Rows(*_AddDropout.run(*addends, context.kernels, context.draw_mask(dropout_p), form))
 
 
+def dropout(context: Context, branch: Branch, dropout_p: float) -> Tensor:
+    """The branch's bias stands for the positions."""
+    rows, bias = context.rounded(branch.rows), branch.bias
+    check_shapes(rows.shape[-1:], bias)
+    bias = (
+        rows.new_zeros(rows.shape[-1], dtype=context.kernels.full_dtype) if bias is None else bias
+    )
+    settings = context.kernels, context.draw_mask(dropout_p), Form.FULL
+    return _AddDropout.run(rows, None, bias[None], *settings)[0]
+
+
 def _one_product(context: Context, x: Tensor, conv: Affine, *marks: Marks) -> Tensor:
     """The inputs are narrow, so their taps, the marks and ones for the biases go side by side."""
     weight, bias = conv
@@ -84,4 +95,6 @@ class _AddDropout(Layer):
     def backward(ctx: Any, grad_full: Tensor | None, grad_rounded: Tensor | None) -> Gradients:
         grad = ctx.kernels.empty(ctx.shape, ctx.kernels.dtype)
         ctx.kernels.run("add_dropout", None, grad, grad_rounded, None, grad_full, 1, ctx.mask)
-        return grad, grad if ctx.needs_input_grad[1] else None
+        for_other, for_bias = ctx.needs_input_grad[1:3]
+        grad_bias = ctx.kernels.column_sums(as_matrix(grad))[None] if for_bias else None
+        return grad, grad if for_other else None, grad_bias

@@ -28,7 +28,8 @@ def feed_forward(
     dropout_p: float,
 ) -> Branch:
     check_shapes(expand[0].shape[:1], expand[1])
-    kept_bytes = context.kernels.most_kept_bytes if torch.is_grad_enabled() else 0
+    most_kept = context.kernels.most_kept_bytes * context.kept_share
+    kept_bytes = most_kept if torch.is_grad_enabled() else 0
     settings = context, _ACTIVATION_CODES[activation], context.draw_mask(dropout_p), kept_bytes
     out = _FeedForward.run(context.rounded(x), *expand, contract[0], *settings)
     return Branch(out, contract[1])
