@@ -194,9 +194,12 @@ def gives_only(call: Call, names: tuple[str, ...]) -> bool:
     return all(value is None for name, value in call.items() if name not in names)
 
 
+def host_class(layer: nn.Module) -> type[nn.Module]:
+    return layer._host_class if isinstance(layer, Swapped) else type(layer)
+
+
 def forward_parameters(layer: nn.Module) -> tuple[str, ...]:
-    host = layer._host_class if isinstance(layer, Swapped) else type(layer)
-    _, *parameters = inspect.signature(host.forward).parameters.values()
+    _, *parameters = inspect.signature(host_class(layer).forward).parameters.values()
     return tuple(x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD)
 
 

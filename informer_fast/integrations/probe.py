@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -153,11 +154,12 @@ def _shell(module: nn.Module) -> nn.Module:
 
 
 def _configure(twin: Layer, trial: Trial) -> None:
+    rates = (trial.dropout_p**power for power in count(1))  # distinct, unless 0 or 1
     for module in twin.modules():
         settings = vars(module)
         settings.update({k: v for k, v in trial.attributes.items() if k in settings})
         if isinstance(module, nn.Dropout):
-            module.p = trial.dropout_p
+            module.p = next(rates)
         elif isinstance(settings.get("dropout"), int | float):
             settings["dropout"] = trial.dropout_p
 

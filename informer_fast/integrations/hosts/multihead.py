@@ -44,13 +44,13 @@ class Multihead(Sparsifier):
         )
 
     def install(self, layer: Layer) -> None:
-        if _keep_off_the_fast_path not in layer._forward_pre_hooks.values():
-            layer.register_forward_pre_hook(_keep_off_the_fast_path)
+        if keep_off_the_fast_path not in layer._forward_pre_hooks.values():
+            layer.register_forward_pre_hook(keep_off_the_fast_path)
         super().install(layer)
 
     def uninstall(self, layer: Layer) -> None:
         for key, hook in list(layer._forward_pre_hooks.items()):
-            if hook is _keep_off_the_fast_path:
+            if hook is keep_off_the_fast_path:
                 del layer._forward_pre_hooks[key]
         super().uninstall(layer)
 
@@ -135,5 +135,5 @@ class Multihead(Sparsifier):
         yield Trial("with dropout", call, training=True, dropout_p=1.0)
 
 
-def _keep_off_the_fast_path(layer: nn.Module, arguments: Any) -> None:
+def keep_off_the_fast_path(layer: nn.Module, arguments: Any) -> None:
     """In inference `nn.TransformerEncoderLayer` skips its attention module, unless it has hooks."""
