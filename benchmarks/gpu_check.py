@@ -24,6 +24,7 @@ OPERATOR_CASES = (
     "test_named_case and not long and (cuda-whole or cuda-cluster or cuda-split) "
     "and (bfloat16 or usual or per_query or head_128)"
 )
+BLOCK_TESTS = "tests/integrations/test_blocks_routes.py"
 LAYER_CASES = "sound and triton-float32-bfloat16"
 # Parts of the names of the kernels in informer_fast/kernels/layers/triton.
 LAYER_KERNELS = (
@@ -67,12 +68,13 @@ def rounds(out: Path, etth1: Path | None) -> list[dict[str, Command]]:
     }
     published = {"published": (*PYTHON, "-m", "benchmarks.accuracy", str(etth1), "--published")}
     operator_tests = "tests/kernels", "--ignore=tests/kernels/layers", "tests/test_doctor.py"
+    hosts = "--device", "cuda", "--parts", "fused", "--rounds", "3"
     return [
         {"build": (*PYTHON, "setup.py", "--quiet", "build_ext", "--inplace")},
         {
             # The build succeeds without the module, and leaves a note instead.
             "load": (*PYTHON, "-c", "import informer_fast.kernels.native as n; n.load('_cuda')"),
-            "model-tests": _tests("tests/kernels/layers", "tests/model"),
+            "model-tests": _tests("tests/kernels/layers", "tests/model", BLOCK_TESTS),
             "trainer": (
                 *PYTEST,
                 "-k",
@@ -90,6 +92,7 @@ def rounds(out: Path, etth1: Path | None) -> list[dict[str, Command]]:
         },
         {"doctor": (*PYTHON, "-m", "informer_fast.cli", "doctor")},
         {"operator": benchmark("gpu", "variants")},
+        {"hosts": (*PYTHON, "-m", "benchmarks.hosts", *hosts, "--out", str(out))},
     ]
 
 

@@ -6,13 +6,18 @@ Each builder takes a batch size and a length, and gives a module and a call of i
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 HEADS, WIDTH, FEED_FORWARD, FACTOR, DROPOUT = 8, 512, 2048, 5, 0.05
-HORIZON, COLUMNS = 24, 7
+LABELS, HORIZON, COLUMNS = 48, 24, 7
+
+# The hosts that are not packages, and the module that each has once it is on PYTHONPATH.
+CHECKOUTS = {"informer2020": "models.model", "library": "models.Informer"}
 
 
 class Subject(NamedTuple):
@@ -27,6 +32,40 @@ Builder = Callable[[int, int], Subject]
 def _on_heads(layer: nn.Module, batch: int, length: int) -> Subject:
     qkv = [torch.randn(batch, length, HEADS, WIDTH // HEADS).requires_grad_() for _ in range(3)]
     return Subject(layer, lambda x: x(*qkv, None)[0], tuple(qkv))
+
+
+def _on_windows(model: nn.Module, batch: int, length: int) -> Subject:
+    inputs = [
+        torch.randn(batch, n, width) for n in (length, LABELS + HORIZON) for width in (COLUMNS, 4)
+    ]
+    return Subject(model, lambda x: x(*inputs))
+
+
+def published_model(batch: int, length: int) -> Subject:
+    sizes = length, LABELS, HORIZON, FACTOR, WIDTH, HEADS, 2, 1, FEED_FORWARD, DROPOUT
+    model = import_module(CHECKOUTS["informer2020"]).Informer(*[COLUMNS] * 3, *sizes, embed="timeF")
+    return _on_windows(model, batch, length)
+
+
+def library_model(batch: int, length: int) -> Subject:
+    settings = SimpleNamespace(
+        **dict.fromkeys(("enc_in", "dec_in", "c_out"), COLUMNS),
+        task_name="long_term_forecast",
+        label_len=LABELS,
+        pred_len=HORIZON,
+        d_model=WIDTH,
+        n_heads=HEADS,
+        d_ff=FEED_FORWARD,
+        e_layers=2,
+        d_layers=1,
+        factor=FACTOR,
+        dropout=DROPOUT,
+        distil=True,
+        embed="timeF",
+        freq="h",
+        activation="gelu",
+    )
+    return _on_windows(import_module(CHECKOUTS["library"]).Model(settings), batch, length)
 
 
 def neuralforecast_layer(batch: int, length: int, masked: bool = False) -> Subject:
@@ -109,6 +148,8 @@ def torch_model(batch: int, length: int) -> Subject:
 
 
 BUILDERS: dict[str, dict[str, Builder]] = {
+    "informer2020": {"model": published_model},
+    "library": {"model": library_model},
     "neuralforecast": {
         "layer": neuralforecast_layer,
         "masked": partial(neuralforecast_layer, masked=True),
@@ -123,3 +164,12 @@ BUILDERS: dict[str, dict[str, Builder]] = {
     },
     "torch": {"layer": torch_layer, "model": torch_model},
 }
+for _parts in BUILDERS.values():
+    _parts["fused"] = _parts["model"]
+
+
+def is_present(host: str) -> bool:
+    try:
+        return find_spec(CHECKOUTS.get(host, host)) is not None
+    except ModuleNotFoundError:  # of the package around it
+        return False
