@@ -34,7 +34,7 @@ def with_gradients(model, run):
     """The output of `run(model)`, and the gradient of every weight."""
     model.zero_grad()
     out = seeded(run, model)
-    (out * randn(*out.shape, seed=9)).sum().backward()
+    (out * randn(*out.shape, seed=9).to(out)).sum().backward()
     return out, {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
 
 

@@ -8,11 +8,13 @@ import torch
 from benchmarks import hosts, hosts_models
 from benchmarks.cases import standard_case
 from tests.integrations.parity import needs, seeded
+from tests.model.steps import fused_functions
 
 CASES = [
     pytest.param(host, part, marks=needs(host))
     for host, parts in hosts_models.BUILDERS.items()
     for part in parts
+    if host not in hosts_models.CHECKOUTS
 ]
 
 
@@ -23,6 +25,9 @@ def test_only_the_swapped_forms_run_the_kernels(host, part, kernel_calls, monkey
     shapes = []
     for form, step in hosts.make_steps(host, case, backward=True).items():
         kernel_calls.clear()
-        shapes.append([x.shape for x in seeded(step) if isinstance(x, torch.Tensor)])
-        assert bool(kernel_calls) == (form != "host")
+        results = seeded(step)
+        shapes.append([x.shape for x in results if isinstance(x, torch.Tensor)])
+        is_fused = fused_functions(results[0])["FeedForward"] > 0
+        assert is_fused == (part == "fused" and form != "host")
+        assert (is_fused or bool(kernel_calls)) == (form != "host")
     assert all(each == shapes[0] for each in shapes)

@@ -12,7 +12,7 @@ from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from informer_fast import swap, unswap
+from informer_fast import adapt_factors, swap, unswap
 from tests.integrations import block_stand_ins as hosts
 from tests.integrations.block_stand_ins import FUTURE, HISTORY, WIDTH, call, fused
 from tests.integrations.parity import assert_alike, randn, seeded, swapped
@@ -92,6 +92,16 @@ def test_an_edited_block_leaves_the_others_fused():
     assert_alike(host, twin, call)
 
 
+def test_a_window_in_exact_attention_is_honoured():
+    def logits(self, q, k):
+        scores = FullAttention.logits(self, q, k)
+        return scores + torch.full_like(scores, -torch.inf).triu(100)
+
+    host, x = hosts.vanilla().encoder, randn(1, 150, WIDTH)
+    edited(host.attention.inner_attention, logits=logits)
+    assert_alike(host, swapped(host, layers=True), lambda layer: layer(x)[0])
+
+
 def _replace(path, name, value):
     return lambda model: setattr(model.get_submodule(path), name, copy.deepcopy(value))
 
@@ -149,12 +159,11 @@ def test_the_report_names_an_unusual_part():
     assert left["decoder"] == "it has a tensor of its own, gain"
 
 
-def test_quantised_projections_run_as_they_are(pair):
-    quantised = [torch.ao.quantization.quantize_dynamic(x.eval(), {nn.Linear}) for x in pair]
-    for model in quantised:
-        model.decoder.cross_attention.query_projection.register_forward_hook(lambda *x: x[2] * 0)
-    assert_close(*(seeded(x.decoder.cross_attention, *[FUTURE] * 3, None)[0] for x in quantised))
-    assert call(quantised[1]).isfinite().all()
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_quantised_parts_run_as_they_are():
+    host = hosts.torch_layer().eval()
+    pair = host, swapped(host, layers=True)
+    assert torch.equal(*(call(torch.ao.quantization.quantize_dynamic(x)) for x in pair))
 
 
 def test_maps_masks_and_factors_reach_the_attention_layers():
@@ -221,6 +230,16 @@ def test_sparsify_and_layers_combine(build, first):
     assert fused_functions(call(twin))["Linear"] >= 2
 
 
+@pytest.mark.parametrize("build", [hosts.published, hosts.vanilla])
+@pytest.mark.parametrize("max_error", [0.0, 0.3])
+def test_adapted_factors_are_followed(build, max_error):
+    pair = [swapped(build().eval(), sparsify=True, layers=layers) for layers in (False, True)]
+    for model in pair:
+        adapt_factors(model, call, max_error)
+    assert_alike(*pair, call)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 @pytest.mark.parametrize("training", [True, False])
 def test_torchs_encoder_with_masks(training):
     host = nn.TransformerEncoder(hosts.torch_layer(batch_first=True), 2).train(training)

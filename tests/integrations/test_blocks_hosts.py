@@ -15,13 +15,15 @@ from tests.model.steps import fused_functions
 
 @pytest.fixture(autouse=True)
 def _small(monkeypatch):
-    for name, value in {"WIDTH": 32, "FEED_FORWARD": 48, "FACTOR": 2}.items():
+    for name, value in {"WIDTH": 32, "FEED_FORWARD": 48}.items():
         monkeypatch.setattr(hosts_models, name, value)
 
 
-def pair(host):
+def pair(host, factor=2):
     model, call, _ = seeded(hosts_models.BUILDERS[host]["model"], 2, 40)
     for module in perturbed(model).modules():
+        if hasattr(module, "factor"):
+            module.factor = factor
         for name in ("p", "dropout", "activation_dropout"):
             if isinstance(getattr(module, name, None), float):
                 setattr(module, name, 0.0)
@@ -45,6 +47,14 @@ def test_a_step_is_the_hosts(host, layers, distilling):
     functions = fused_functions(call(twin))
     assert (functions["FeedForward"], functions["NormEluPool"]) == (layers, distilling)
     assert functions["Linear"] >= 2 * layers
+
+
+@needs("pypots")
+def test_projections_without_biases_under_autocast():
+    model, twin, call, _ = pair("pypots", factor=64)  # so that rounding selects no other queries
+    with torch.autocast("cpu", torch.bfloat16):
+        out = call(twin)
+    assert_close(out.float(), call(model), atol=8 * torch.finfo(torch.bfloat16).eps, rtol=0)
 
 
 @needs("transformers")

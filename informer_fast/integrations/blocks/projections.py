@@ -43,11 +43,12 @@ class Route(Block):
         """The layer's results, of which the first may be a `Branch`, or None."""
 
     def run(self, layer: Layer, call: Call) -> Any:
-        """Only the probe calls this, and `install`."""
+        """Only the probe calls this."""
         out, *rest = self.attend(layer, call) or [None]
         return None if out is None else (out.rows if isinstance(out, Branch) else out, *rest)
 
-    def install(self, layer: Layer) -> None: ...
+    def install(self, layer: Layer) -> None:
+        """The probe's stand-in keeps the adapter that `sparsify` gave it."""
 
     def objection(self, layer: Layer) -> str | None:
         return self.unusual_part(layer)
@@ -77,14 +78,17 @@ class Projections(Route):
         if adapter_of(layer) or not self.serves(layer, inputs):
             return None
         linears = {name: layer._modules[name] for name in self.parts}
-        if not (context := self.begin_products(inputs, [*map(fusion.affine, linears.values())])):
+        affines = [fusion.affine(linear) for linear in linears.values()]
+        if not (context := self.begin_products(inputs, affines)):
             return None
-        project = partial(self._project, context)
-        fused = {name: _with(x, forward=partial(project, x)) for name, x in linears.items()}
+        fused = {
+            name: _with(linear, forward=partial(self._project, context, affine))
+            for (name, linear), affine in zip(linears.items(), affines, strict=True)
+        }
         return _with(layer, _modules=layer._modules | fused).forward(**call)
 
-    def _project(self, context: Context, linear: nn.Linear, x: Tensor) -> Tensor:
-        return fusion.as_product(self.routes.linear(context, x, fusion.affine(linear)))
+    def _project(self, context: Context, affine: Affine, x: Tensor) -> Tensor:
+        return fusion.as_product(self.routes.linear(context, x, affine))
 
     def shrink(self, twin: Layer) -> None:
         width = probe.HEAD_SIZE * (getattr(twin, "n_heads", None) or twin.num_heads)
@@ -97,10 +101,9 @@ class Projections(Route):
     def trials(self, twin: Layer) -> Iterator[Trial]:
         width = len(getattr(twin, next(iter(self.parts))).weight)
         x, source = (probe.rows(probe.BATCH, 54, width) for _ in range(2))
+        no_map = {"output_attention": False}
         for rows in (x, source):
-            given = (x, rows, rows)[: self.row_arguments]
-            call = self.call_with(*given)
-            no_map = {"output_attention": False}
+            call = self.call_with(*(x, rows, rows)[: self.row_arguments])
             yield Trial("in eval mode", call)
             yield Trial("with dropout", call, training=True, attributes=no_map)
 

@@ -130,7 +130,8 @@ class Residual(Block):
     ) -> tuple[Branch, Any]:
         attention, route = getattr(layer, self.attentions[number]), self.attention_routes[number]
         args, kwargs = self.attention_arguments(number, context.full(x), call)
-        result = route and route.attend(attention, dict(zip(route.parameters, args)) | kwargs)  # noqa: B905
+        names = route.parameters if route else ()
+        result = route and route.attend(attention, dict(zip(names, args, strict=False)) | kwargs)
         out, attention_map, *_ = result or attention(*args, **kwargs)
         return out if isinstance(out, Branch) else Branch(out), attention_map
 
