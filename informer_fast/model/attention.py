@@ -192,15 +192,16 @@ class AttentionLayer(Fusable):
         k = self.key_projection(source).unflatten(2, heads)
         v = self.value_projection(source).unflatten(2, heads)
         out, weights = self.inner_attention(q, k, v, need_map=need_map, **given(padding))
-        return self.out_projection(merge_heads(out, self.n_heads, self.mix, first_row)), weights
+        merged = merge_heads(out, self.n_heads * out.shape[3], self.mix, first_row)
+        return self.out_projection(merged), weights
 
 
-def merge_heads(out: Tensor, heads: int, mix: bool, first_row: int = 0) -> Tensor:
+def merge_heads(out: Tensor, width: int, mix: bool, first_row: int = 0) -> Tensor:
     """`out` is `[B,L,H,D]`; with `mix`, it may lack heads that only earlier rows read."""
     if not mix:
         return out[:, first_row:].flatten(2)
     # [B,H,L,D] read as [B,L,H*D]. It scrambles heads and rows, and checkpoints rely on it.
-    shape = out.shape[1] - first_row, heads * out.shape[3]
+    shape = out.shape[1] - first_row, width
     return out.transpose(1, 2).flatten(1)[:, -shape[0] * shape[1] :].unflatten(1, shape)
 
 

@@ -5,7 +5,7 @@ and each part decides for itself. Routes hand each other `Rows`, in only the for
 The public ones take weights or torch's modules, and serve other codebases' layers too.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -314,6 +314,8 @@ def _attention(
     weights = Projections(q, k, v, affine(layer.out_projection), layer.n_heads, layer.mix)
     rows = context.rounded(x)
     source = rows if x is source else context.rounded(source)
+    if layer.mix and source is rows and not need_map:
+        weights = _without_unread_heads(context, rows, weights, first_row)
     call = None if need_map else _draw_call(context, inner, weights, rows, source, padding)
     attend = call or partial(inner, need_map=need_map, padding=padding)
     return attention(context, rows, source, weights, attend, first_row, padding)
@@ -332,12 +334,7 @@ def attention(
     is_self, rows, attention_map = x is source, context.rounded(x), None
     q, k, v, back, heads, mix = weights
     call = inner if isinstance(inner, layers.Call) else None
-    if call and mix and is_self and first_row:
-        (q, k, v), heads = _without_unread_heads(context, rows, (q, k, v), heads, first_row)
-        call = call._replace(heads=heads)
-    is_sparse = call and is_self and call.options.n_top is None and padding is None
-    pays = call and is_sparse and layers.compact_rows_pay(context, rows, call.options.factor)
-    compact = call if pays else None
+    compact = call if is_self and padding is None and _compacts(context, rows, call) else None
     if compact and not (compact.options.masked or mix or first_row):
         return Branch(layers.attend_and_project(context, rows, q, k, v, back, compact)), None
     if compact and (compact.options.masked or mix):
@@ -352,19 +349,26 @@ def attention(
             out = out.transpose(1, 2) if mix else out
         elif callable(inner):
             out, attention_map = inner(*layers.split_heads(packed, heads))
-    merged = merge_heads(out, weights.heads, mix, first_row)
+    merged = merge_heads(out, back[0].shape[1], mix, first_row)
     return Branch(layers.linear(context, merged, back[:1]), back[1]), attention_map
 
 
+def _compacts(context: Context, x: Tensor, call: layers.Call | None) -> bool:
+    if call is None or call.options.n_top is not None:  # exact attention
+        return False
+    return layers.compact_rows_pay(context, x, call.options.factor)
+
+
 def _without_unread_heads(
-    context: Context, x: Tensor, qkv: Sequence[Affine], heads: int, first_row: int
-) -> tuple[list[Affine], int]:
+    context: Context, x: Tensor, weights: Projections, first_row: int
+) -> Projections:
     """With `mix`, the rows from `first_row` on read only the last heads."""
-    unread = first_row * heads // x.shape[1]
-    first_output = unread * (len(qkv[0][1]) // heads)
+    unread = first_row * weights.heads // x.shape[1]
+    first_output = unread * (len(weights.q[1]) // weights.heads)
     if not context.kernels.pays_to_skip(3 * first_output * x.numel()):
-        return list(qkv), heads
-    return [(weight[first_output:], bias[first_output:]) for weight, bias in qkv], heads - unread
+        return weights
+    q, k, v = ((weight[first_output:], bias[first_output:]) for weight, bias in weights[:3])
+    return weights._replace(q=q, k=k, v=v, heads=weights.heads - unread)
 
 
 def _draw_call(

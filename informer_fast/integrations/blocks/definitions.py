@@ -60,4 +60,4 @@ def attention(
         out = probsparse_attention(q, k, v, **options, **sample).transpose(1, 2)
     else:
         out, _ = inner(*qkv)
-    return Branch(F.linear(merge_heads(out, weights.heads, weights.mix), *weights.out)), None
+    return Branch(F.linear(merge_heads(out, len(weights.v[1]), weights.mix), *weights.out)), None

@@ -79,11 +79,9 @@ class Residual(Block):
             return objection
         if not _activation_name(getattr(layer, self.activation)):
             return "its activation is hooked, or neither ReLU nor the exact GELU"
-        products = [layer._modules[name] for name in self.products]
-        if any(
-            type(x) is nn.Conv1d and (x.kernel_size, x.padding) != ((1,), (0,)) for x in products
-        ):
-            return "its feed-forward block reads neighbouring rows"
+        for product in map(layer._modules.get, self.products):
+            if type(product) is nn.Conv1d and (*product.kernel_size, *product.padding) != (1, 0):
+                return "its feed-forward block reads neighbouring rows"
         return None
 
     def run(self, layer: Layer, call: Call) -> Any:
@@ -92,38 +90,41 @@ class Residual(Block):
             return None
         expand, contract = (_as_linear(layer._modules[name]) for name in self.products)
         norms = [layer._modules[name] for name in self.norms]
-        weights = [*expand, *contract, *(x for norm in norms for x in affine(norm))]
-        width, pre_norm = len(contract[1]), self.is_pre_norm(layer)
-        checks = [("feed-forward", len(expand[1])), ("LayerNorm", width)]
-        checks += [("embedding", width)] * pre_norm  # whose kernel also drops a branch
-        if not (context := self.begin(inputs, weights, checks)):
+        if not (context := self._begin_layer(inputs, expand, contract, norms)):
             return None
-        context.round_weights([expand[0], contract[0]])
-        context.kept_share = 0.5  # the host's code around a layer keeps more than our model's
-        routes, (hidden_rate, rates), maps = self.routes, self.rates(layer), []
+        (hidden_rate, rates), maps = self.rates(layer), []
+        settings = expand, contract, _activation_name(getattr(layer, self.activation)), hidden_rate
+
+        def branch(number: int, x: Input) -> Branch:
+            if number == len(self.attentions):
+                return self.routes.feed_forward(context, x, *settings)
+            attended, attention_map = self._attend(context, layer, number, x, call)
+            maps.append(attention_map)
+            return attended
+
         x: Input = context.full(inputs[0])
         for number, (norm, rate) in enumerate(zip(norms, rates, strict=True)):
-            rows = x
-            is_last = number == len(self.attentions)
-            if pre_norm:
-                form = Form.ROUNDED if is_last else Form.FULL
-                rows = routes.add_norm(context, x, None, norm, 0.0, form)
-            if is_last:
-                activation = _activation_name(getattr(layer, self.activation))
-                branch = routes.feed_forward(
-                    context, rows, expand, contract, activation, hidden_rate
-                )
+            # Any code may edit rows of the form FULL, and only the feed-forward block surely won't.
+            if self.is_pre_norm(layer):
+                form = Form.ROUNDED if number == len(self.attentions) else Form.FULL
+                rows = self.routes.add_norm(context, x, None, norm, 0.0, form)
+                x = self.routes.add(context, x, branch(number, rows), rate)
             else:
-                branch, attention_map = self._attend(context, layer, number, rows, call)
-                maps.append(attention_map)
-            if pre_norm:
-                x = routes.add(context, x, branch, rate)
-            else:
-                # Only the feed-forward block is sure not to edit the rows that it is given.
                 form = Form.BOTH if number + 1 == len(self.attentions) else Form.FULL
-                x = routes.add_norm(context, x, branch, norm, rate, form)
-            del branch
+                x = self.routes.add_norm(context, x, branch(number, x), norm, rate, form)
         return self.result(call, context.full(x), maps)
+
+    def _begin_layer(
+        self, inputs: list[Tensor], expand: Affine, contract: Affine, norms: list[nn.Module]
+    ) -> Context | None:
+        weights = [*expand, *contract, *(x for norm in norms for x in affine(norm))]
+        hidden, width = expand[0].shape
+        # The embedding's kernel also drops the branches of a pre-norm layer.
+        checks = ("feed-forward", hidden), ("LayerNorm", width), ("embedding", width)
+        if context := self.begin(inputs, weights, checks):
+            context.round_weights([expand[0], contract[0]])
+            context.kept_share = 0.5  # the host's code around a layer keeps more than our model's
+        return context
 
     def _attend(
         self, context: Context, layer: Layer, number: int, x: Input, call: Call
