@@ -29,4 +29,4 @@ bench:
 
 # Offline, with the packages that $(PYTHON) already has. ETTH1=ETTh1.csv adds the published runs.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check --out $(RESULTS) $(if $(ETTH1),--etth1 "$(ETTH1)")
+	$(PYTHON) -m benchmarks gpu-check --out $(RESULTS) $(if $(ETTH1),--etth1 "$(ETTH1)")

@@ -1,1 +1,1 @@
-"""The operator's time and memory beside its peers: `python -m benchmarks --help`."""
+"""Time, memory and accuracy beside the peers: `python -m benchmarks --help`."""

@@ -1,99 +1,106 @@
-"""Measure the operator and the model beside their peers; print tables, write JSON and a plot.
+"""Measure the operator, the model and `swap` beside their peers.
 
-suites (the first four by default):
-  latency    eager time against every peer, forward and forward + backward
-  memory     peak memory above the inputs
-  variants   masks, half types, head sizes, dropout, padding and more, against the plain call
-  scaling    time and memory up to L = 20,480
-  gpu        each GPU backend against its targets
-  overhead   the host's cost of a call on tiny tensors
-  rendering  our rendering of the published formulation against neuralforecast's
-  model      the whole model's step, inference and memory against its targets
-  model-variants  a small model, many columns, the stack, full attention, bfloat16 and more
-  model-traffic   the launches and bytes of a step on a GPU, counted without one
-  model-compile   compiles the model suite's peers side by side, ahead of it
-  model-deployment   float32 inference beside int8 and ONNX Runtime
-  model-padding      series of different lengths: one masked batch beside a loop
-  model-derivatives  forward mode, per-sample gradients and a gradient penalty
+Each suite prints its tables, and writes them and every sample to --out.
 """
 
 import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
-from benchmarks import contenders, gpu, model, model_modes, overhead, peers, suites
-from benchmarks.isolation import in_fresh_process
+import informer_fast
+from benchmarks.harness import memory
+from benchmarks.harness.settings import Settings, UsageError
+from benchmarks.operator import contenders
 
-SIDE_BY_SIDE = {
-    "latency": suites.latency,
-    "memory": suites.memory,
-    "scaling": suites.scaling,
-    "overhead": overhead.run,
-    "rendering": suites.rendering,
-    "model": model.run,
-    "model-variants": model.variants,
-    "model-traffic": model.traffic,
-    "model-compile": model.compile_peers,
-    "model-deployment": model_modes.deployment,
-    "model-padding": model_modes.padding,
-    "model-derivatives": model_modes.derivatives,
+# Each is imported on use, since some need packages of their own.
+SUITES = {
+    "latency": ("operator.suites:latency", "the operator's eager time against every peer"),
+    "memory": ("operator.suites:memory", "its peak memory above the inputs"),
+    "variants": ("operator.suites:variants", "masks, half types, head sizes, padding and more"),
+    "scaling": ("operator.suites:scaling", "time and memory up to L = 20,480"),
+    "gpu": ("operator.gpu:run", "each GPU backend against its targets"),
+    "overhead": ("operator.overhead:run", "the host's cost of a call on tiny tensors"),
+    "rendering": ("operator.suites:rendering", "our published peer against neuralforecast's"),
+    "model": ("model.suites:run", "the whole model's step, inference and memory"),
+    "model-variants": ("model.suites:variants", "a small model, many columns, the stack and more"),
+    "model-traffic": ("model.suites:traffic", "a GPU step's launches and bytes, without a GPU"),
+    "model-compile": ("model.suites:compile_peers", "compiles the model's peers ahead of it"),
+    "model-deployment": ("model.modes:deployment", "float32 beside int8 and ONNX Runtime"),
+    "model-padding": ("model.modes:padding", "one masked batch beside a loop over its series"),
+    "model-derivatives": ("model.modes:derivatives", "forward mode, per-sample gradients and more"),
+    "epoch": ("model.epoch:run", "an epoch of the trainer beside as many bare steps"),
+    "hosts": ("hosts.suite:run", "other codebases before and after swap"),
+    "sparsify": ("hosts.sparsify:run", "PatchTST and DistilBERT, exact and sparsified"),
+    "accuracy": ("accuracy.forecasts:run", "the forecaster's test error beside its baselines"),
+    "published": ("accuracy.forecasts:run_published", "the paper's five ETTh1 command lines"),
+    "approximation": ("accuracy.approximation:run", "what ProbSparse costs in accuracy"),
+    "gpu-check": ("gpu_check:run", "builds, tests, sanitizes and times on this machine's GPU"),
 }
-# Each backend gets a process, so that a kernel that faults loses only its own figures.
-PER_BACKEND = {"variants": suites.variants, "gpu": gpu.run}
 DEFAULT_SUITES = ("latency", "memory", "variants", "scaling")
+_TIME_NO_KERNELS = {"gpu-check", "model-traffic"}
 
 
-def parse_arguments() -> tuple[list[str], suites.Settings]:
+def build_parser() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<18} {summary}" for name, (_, summary) in SUITES.items())
     parser = argparse.ArgumentParser(
-        "python -m benchmarks", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        "python -m benchmarks",
+        description=f"{__doc__}\nsuites (the first four by default):\n{listing}",
+        formatter_class=argparse.RawTextHelpFormatter,
     )
-    parser.add_argument("suites", nargs="*", metavar="SUITE")
-    parser.add_argument("--out", type=Path, default=Path("results"), help="default: results")
-    parser.add_argument("--device", choices=("cpu", "cuda"), default=contenders.present_device())
-    parser.add_argument("--backends", nargs="+", choices=("reference", "cpu", "triton", "cuda"))
-    parser.add_argument("--lengths", nargs="+", type=int, default=(), metavar="L")
-    parser.add_argument("--quick", action="store_true", help="a short latency table, no compile")
-    args = parser.parse_args()
-    names = args.suites or list(DEFAULT_SUITES[: 1 if args.quick else None])
-    if unknown := set(names) - {*SIDE_BY_SIDE, *PER_BACKEND}:
-        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
-    if args.device == "cuda" and not torch.cuda.is_available():
+    add = parser.add_argument
+    add("suites", nargs="*", choices=SUITES, metavar="SUITE")
+    add("--out", type=Path, default=Path("results"), help="default: results")
+    add("--device", choices=("cpu", "cuda"), default=contenders.present_device())
+    add("--backends", nargs="+", choices=("reference", "cpu", "triton", "cuda"), default=())
+    add("--lengths", nargs="+", type=int, default=(), metavar="L")
+    add("--rounds", type=int, default=Settings.rounds, help="timed samples of each contender")
+    add("--heap", choices=("default", "kept"), default="default", help="kept: no page faults")
+    add("--quick", action="store_true", help="a short latency table, and no compiled peers")
+    add("--only", nargs="+", default=(), metavar="NAME", help="these hosts, parts, tasks or stages")
+    add("--seeds", type=int, default=Settings.seeds, help="for sparsify and approximation")
+    add("--etth1", type=Path, metavar="CSV", help="ETTh1.csv, with the other data sets beside it")
+    add("--train_flags", nargs=argparse.REMAINDER, default=(), help="the rest goes to published")
+    return parser
+
+
+def with_usable_backends(settings: Settings) -> Settings:
+    """Without the kernels, the figures called ours would be those of plain PyTorch."""
+    usable = tuple(x for x in settings.backends if contenders.runs_here(settings.device, x))
+    if not usable:
+        raise UsageError(
+            f"no kernels run in {Path(informer_fast.__file__).parent}. In a clone that folder "
+            "hides an installed copy, so build it with `make install` or `pip install -e .`"
+        )
+    return replace(settings, backends=usable)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = build_parser()
+    options = vars(parser.parse_args(argv))
+    names = options.pop("suites") or DEFAULT_SUITES[: 1 if options["quick"] else None]
+    options["backends"] = options["backends"] or contenders.KERNEL_BACKENDS[options["device"]]
+    settings = Settings(**{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()})
+    if settings.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device")
-    if "gpu" in names and (args.device != "cuda" or args.lengths):
-        parser.error("the gpu suite needs a CUDA device, and has its own lengths")
-    if "rendering" in names and not peers.has_neuralforecast():
-        parser.error("the rendering suite needs neuralforecast")
-    if min(args.lengths, default=2) < 2:
-        parser.error("a length must be at least 2")
-    backends = tuple(args.backends or contenders.KERNEL_BACKENDS[args.device])
-    return names, suites.Settings(args.device, backends, args.out, args.quick, tuple(args.lengths))
-
-
-def main() -> int:
-    names, settings = parse_arguments()
-    status, plotted = 0, []
-    for name in names:
-        if name in SIDE_BY_SIDE:
-            usable = tuple(x for x in settings.backends if contenders.runs_here(settings.device, x))
-            report = SIDE_BY_SIDE[name](replace(settings, backends=usable or ("reference",)))
-            if name in ("latency", "memory") and report.figures:
-                plotted.append(report)
-            continue
-        for backend in settings.backends:
-            try:
-                in_fresh_process(PER_BACKEND[name], settings, backend)
-            except Exception as error:
-                print(f"The {name} suite stopped for {backend}: {error!r}", flush=True)
-                status = 1
+    if min(settings.lengths, default=3) < 3 or min(settings.rounds, settings.seeds) < 1:
+        parser.error("a length must be at least 3, and --rounds and --seeds at least 1")
+    if settings.heap == "kept":
+        memory.keep_freed_pages()
+    try:
+        if set(names) - _TIME_NO_KERNELS:
+            settings = with_usable_backends(settings)
+        reports = {name: resolve_name(f"benchmarks.{SUITES[name][0]}")(settings) for name in names}
+    except UsageError as error:
+        parser.error(str(error))
+    plotted = [reports[x] for x in ("latency", "memory") if x in reports and reports[x].figures]
     if plotted and not settings.quick:
-        from benchmarks.plot import draw  # only this needs matplotlib
-
-        draw(plotted, settings.out / "benchmarks.png")
+        resolve_name("benchmarks.operator.plot:draw")(plotted, settings.out / "benchmarks.png")
     print(f"Results are in {settings.out}")
-    return status
+    return any(report.failed for report in reports.values())
 
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ Needs no network. The stages of a round run side by side, and one that takes tim
 Each stage's output goes to gpu-check.md as it ends, and one that fails does not stop the others.
 """
 
-import argparse
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-import torch
+from benchmarks.harness.report import Report
+from benchmarks.harness.settings import Settings, UsageError
 
 Command = tuple[str, ...]
 
@@ -66,9 +66,8 @@ def rounds(out: Path, etth1: Path | None) -> list[dict[str, Command]]:
         )
         for tool in ("memcheck", "racecheck")
     }
-    published = {"published": (*PYTHON, "-m", "benchmarks.accuracy", str(etth1), "--published")}
+    published = {"published": benchmark("published", "--etth1", str(etth1))}
     operator_tests = "tests/kernels", "--ignore=tests/kernels/layers", "tests/test_doctor.py"
-    hosts = "--device", "cuda", "--parts", "fused", "--rounds", "3"
     return [
         {"build": (*PYTHON, "setup.py", "--quiet", "build_ext", "--inplace")},
         {
@@ -92,7 +91,7 @@ def rounds(out: Path, etth1: Path | None) -> list[dict[str, Command]]:
         },
         {"doctor": (*PYTHON, "-m", "informer_fast.cli", "doctor")},
         {"operator": benchmark("gpu", "variants")},
-        {"hosts": (*PYTHON, "-m", "benchmarks.hosts", *hosts, "--out", str(out))},
+        {"hosts": benchmark("hosts", "--only", "fused")},
     ]
 
 
@@ -100,7 +99,7 @@ def run_stage(name: str, command: Command, deadline: float) -> tuple[bool, str]:
     """Whether it passed, and its part of the log."""
     start = time.monotonic()
     if (seconds := min(STAGE_SECONDS, int(deadline - start))) < 1:
-        return False, f"\n# {name}\n\n{name} FAILED: no time was left; run it with --only\n"
+        return False, f"# {name}\n\n{name} FAILED: no time was left; run it with --only"
     result = subprocess.run(
         ("timeout", "--kill-after=5", str(seconds), *command),
         cwd=ROOT,
@@ -109,10 +108,10 @@ def run_stage(name: str, command: Command, deadline: float) -> tuple[bool, str]:
         text=True,
     )
     verdict = f"{'FAILED' if result.returncode else 'passed'} in {time.monotonic() - start:.0f} s"
-    return not result.returncode, f"\n# {name}\n\n{result.stdout}\n{name} {verdict}\n"
+    return not result.returncode, f"# {name}\n\n{result.stdout}\n{name} {verdict}"
 
 
-def run_rounds(chosen: list[dict[str, Command]], log: Path) -> list[str]:
+def run_rounds(chosen: list[dict[str, Command]], report: Report) -> list[str]:
     """The stages that failed."""
     failed, deadline = [], time.monotonic() + TOTAL_SECONDS
     for stages in filter(None, chosen):
@@ -121,33 +120,17 @@ def run_rounds(chosen: list[dict[str, Command]], log: Path) -> list[str]:
             for job in as_completed(names):
                 passed, text = job.result()
                 failed += [] if passed else [names[job]]
-                print(text, end="", flush=True)
-                with log.open("a", encoding="utf-8") as file:
-                    file.write(text)
+                report.write(text)
     return failed
 
 
-def main() -> int:
-    names = [name for stages in rounds(ROOT, ROOT) for name in stages]
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, default=Path("results"))
-    parser.add_argument("--only", nargs="+", choices=names, default=names, help="these stages")
-    parser.add_argument("--etth1", type=Path, help="ETTh1.csv, for the published command lines")
-    arguments = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("torch sees no GPU")
-    out = arguments.out.resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    log = out / "gpu-check.md"
-    log.write_text(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n", encoding="utf-8")
-    chosen = [
-        {name: command for name, command in stages.items() if name in arguments.only}
-        for stages in rounds(out, arguments.etth1 and arguments.etth1.resolve())
-    ]
-    failed = run_rounds(chosen, log)
-    print(f"Failed: {', '.join(failed)}" if failed else "Every stage passed", f"({log})")
-    return bool(failed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+def run(settings: Settings) -> Report:
+    if settings.device != "cuda":
+        raise UsageError("torch sees no GPU")
+    every = rounds(settings.out.resolve(), settings.etth1 and settings.etth1.resolve())
+    [names] = settings.choose([name for stages in every for name in stages])
+    report = Report(settings, "gpu-check")
+    failed = run_rounds([{x: stages[x] for x in stages if x in names} for stages in every], report)
+    report.write(f"Failed: {', '.join(failed)}" if failed else "Every stage passed")
+    report.failed = bool(failed)
+    return report

@@ -13,17 +13,23 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
+from informer_fast.kernels import torch_private
 from informer_fast.kernels.gpu import tf32_allowed
 from informer_fast.kernels.sampler import graph_seeds
+from informer_fast.kernels.torch_private import (
+    tree_flatten,
+    tree_leaves,
+    tree_map_only,
+    tree_unflatten,
+)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -36,7 +42,9 @@ _EAGER_CALLS_BEFORE_WARNING = 100
 _CONSTANTS = (bool, int, float, str, type(None))
 
 
-def capture(step: Callable[Arguments, Result]) -> "CapturedStep[Arguments, Result]":
+def capture[**Arguments, Result](
+    step: Callable[Arguments, Result],
+) -> "CapturedStep[Arguments, Result]":
     """`step`, replayed as a CUDA graph once a few calls in a row have been alike.
 
     `step(*tensors)` does `zero_grad`, forward, backward and the optimiser's step, or is plain
@@ -47,7 +55,7 @@ def capture(step: Callable[Arguments, Result]) -> "CapturedStep[Arguments, Resul
     return CapturedStep(step)
 
 
-class CapturedStep(Generic[Arguments, Result]):
+class CapturedStep[**Arguments, Result]:
     """`replays` and `eager_calls` count the calls that had a tensor on a GPU."""
 
     def __init__(self, step: Callable[Arguments, Result]) -> None:
@@ -254,7 +262,7 @@ def recording(stream: torch.cuda.Stream) -> Iterator[torch.cuda.CUDAGraph]:
             # The allocator goes on as if recording, and the generator refuses eager draws until
             # another recording ends.
             with suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(stream.device.index, pool)
+                torch_private.end_allocating_to_pool(stream.device.index, pool)
             with suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
                 torch.rand(1, device=stream.device)
             raise

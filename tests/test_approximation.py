@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks.approximation import exact_ranking, recovered_share, summarise
+from benchmarks.accuracy.approximation import exact_ranking, recovered_share, summarise
 
 
 @pytest.mark.parametrize("sampling", ["shared", "published"])

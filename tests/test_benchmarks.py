@@ -8,29 +8,24 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks import (
-    accuracy,
-    cases,
-    contenders,
-    gpu,
-    limits,
-    measure,
-    memory,
-    peers,
-    suites,
-    timing,
-)
-from benchmarks.cases import Case
-from benchmarks.contenders import Contender
-from benchmarks.report import Key, Report, markdown, number
+from benchmarks.__main__ import SUITES, main
+from benchmarks.accuracy import forecasts as accuracy
+from benchmarks.harness import limits, memory, timing
+from benchmarks.harness.report import Key, Report, markdown, number
+from benchmarks.harness.settings import Settings
+from benchmarks.operator import cases, contenders, floors, gpu, measure, peers, suites
+from benchmarks.operator.cases import Case
+from benchmarks.operator.contenders import Contender
 from informer_fast import probsparse_attention
 from informer_fast.cli.parser import build_parser
 from informer_fast.forecast.runs.folder import repeat_folder
+from informer_fast.kernels import dispatch, native
 
 SMALL = Case("cpu", torch.float64, batch=3, length=50, heads=2, head_size=8)
 MIB = 2**20
@@ -39,7 +34,7 @@ needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="read
 
 @pytest.fixture
 def report(tmp_path):
-    return Report(tmp_path / "report.json", {})
+    return Report(Settings("cpu", (), tmp_path, rounds=3), "report")
 
 
 @pytest.fixture
@@ -119,28 +114,49 @@ def test_race_interleaves_takes_medians_and_outlives_failures(report):
 
     field = [Contender(name, lambda case: peers.full_attention) for name in ("a", "breaks", "b")]
     field.insert(1, Contender("absent", lambda case: 1 / 0))
-    measure.race(report, measure.on(SMALL, field), scripted, backward=True, rounds=3)
+    measure.race(report, measure.on(SMALL, field), scripted, backward=True)
 
     assert calls[3:] == [0, 1, 2] * 3
     saved = json.loads(report.path.read_text())
     assert {x["name"]: x["value"] for x in saved["figures"]} == {"a": 2, "b": 9}
     assert [x.split(",")[0] for x in saved["failures"]] == ["absent", "breaks"]
+    report.table("Title", [{"a": "2"}])
+    page = report.path.with_suffix(".md").read_text()
+    assert f"torch: {torch.__version__}" in page
+    assert "of 3 rounds" in page
+    assert "at most 244%" in page  # (30 - 8) / 9
+
+
+def test_every_suite_can_be_found():
+    pytest.importorskip("transformers")
+    assert all(callable(resolve_name(f"benchmarks.{name}")) for name, _ in SUITES.values())
+
+
+@pytest.mark.filterwarnings("ignore:informer_fast is running CPU tensors")
+@pytest.mark.parametrize("suite", ["latency", "model"])
+def test_nothing_is_timed_as_ours_without_the_kernels(suite, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(native, "load", lambda name, load=native.load: load("_absent"))
+    dispatch.forget_plans()
+    with pytest.raises(SystemExit, match="2"):
+        main([suite, "--device", "cpu", "--out", str(tmp_path)])
+    assert "pip install -e ." in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
 
 
 def test_floor_is_the_slower_of_traffic_and_arithmetic(known_limits):
     case = Case("cuda", torch.bfloat16, batch=32, length=512)
-    assert limits.traffic_seconds(case, True) == pytest.approx(55.92e-6, rel=1e-3)
-    assert limits.traffic_seconds(case, False) == pytest.approx(22.37e-6, rel=1e-3)
+    assert floors.traffic_seconds(case, True) == pytest.approx(55.92e-6, rel=1e-3)
+    assert floors.traffic_seconds(case, False) == pytest.approx(22.37e-6, rel=1e-3)
     product = 2 * 256 * 35 * 512 * 64
-    assert limits.floor_seconds(case, True) == pytest.approx(7 * product / 1e13)
-    assert limits.operations(case, False) == 3 * product
-    assert limits.operations(replace(case, masked=True), True) == 4 * product
+    assert floors.floor_seconds(case, True) == pytest.approx(7 * product / 1e13)
+    assert floors.operations(case, False) == 3 * product
+    assert floors.operations(replace(case, masked=True), True) == 4 * product
     thin = replace(case, factor=1, dtype=torch.float32)
-    assert limits.floor_seconds(thin, True) == limits.traffic_seconds(thin, True)
+    assert floors.floor_seconds(thin, True) == floors.traffic_seconds(thin, True)
 
 
 def test_speedups_are_against_the_best_form_of_each_peer(report, known_limits):
-    floor = limits.floor_seconds(SMALL, True)
+    floor = floors.floor_seconds(SMALL, True)
     times = {"cpu": 4, "cpu per-query": 8, "published": 100, "compiled": 14}
     for name, time in times.items():
         report.add(Key("eager", SMALL, True, name), time * floor)
@@ -221,7 +237,7 @@ def test_gpu_suite_races_every_plain_form_and_compiles_each_once(
     monkeypatch.setattr(gpu, "in_fresh_process", in_this_process)
     monkeypatch.setattr(gpu, "SHAPES", ((2, 24), (1, 32)))
     monkeypatch.setattr(peers, "has_neuralforecast", lambda: False)
-    gpu.run(suites.Settings("cpu", ("reference",), tmp_path), "reference")
+    gpu.measure_backend(Settings("cpu", ("reference",), tmp_path), "reference")
 
     saved = json.loads((tmp_path / "gpu-reference.json").read_text())
     assert saved["failures"] == []
@@ -276,4 +292,4 @@ def test_resident_peak_sees_freed_memory_that_torch_never_held():
 def test_peak_of_full_attention_is_its_two_matrices():
     (full,) = (x for x in contenders.all_peers("cpu", compiled=False) if x.name == "full")
     case = Case("cpu", torch.float32, batch=1, length=2048, heads=4, head_size=2)
-    assert memory.peak_bytes(full, case, False) == pytest.approx(128 * MIB, rel=0.1)
+    assert measure.peak_bytes(full, case, False) == pytest.approx(128 * MIB, rel=0.1)

@@ -22,7 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from informer_fast import capture, graphs, probsparse_attention
-from informer_fast.kernels import sampler
+from informer_fast.kernels import sampler, torch_private
 from tests.model.small import needs_cuda, small_inputs, small_model
 
 GPU = torch.device("cuda", 0)
@@ -129,7 +129,7 @@ def stand_in(monkeypatch):
         "is_current_stream_capturing": lambda: cuda.is_recording,
     }.items():
         monkeypatch.setattr(torch.cuda, name, value)
-    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", cuda.close_pool, raising=False)
+    monkeypatch.setattr(torch_private, "end_allocating_to_pool", cuda.close_pool)
     monkeypatch.setattr(torch.Tensor, "is_cuda", property(lambda x: not hasattr(x, "on_host")))
     return cuda
 

@@ -3,8 +3,8 @@ import re
 import pytest
 import torch
 
-from informer_fast import doctor
-from informer_fast.kernels import backends, dispatch, reference
+from informer_fast.cli import doctor
+from informer_fast.kernels import auto, backends, dispatch, reference
 from informer_fast.kernels.problem import UnsupportedError
 from informer_fast.kernels.selfcheck import find_mismatch
 
@@ -18,7 +18,7 @@ def install(monkeypatch):
     def replace_backends(build):
         only = {"reference": reference.Kernels, "cpu": build}
         monkeypatch.setattr(backends, "BACKENDS", only)
-        monkeypatch.setattr(backends, "_preference", lambda plan: ("cpu",))
+        monkeypatch.setattr(auto, "_preference", lambda plan: ("cpu",))
         monkeypatch.setattr(doctor, "TIMED_SHAPE", (1, 1, 32, 8))
         dispatch.forget_plans()
 
@@ -82,7 +82,9 @@ def test_every_real_backend_is_listed_and_none_fails(monkeypatch, capsys):
     monkeypatch.setattr(doctor, "DTYPES", (torch.float16,))
     assert doctor.run() == 0
     report = capsys.readouterr().out
-    for backend in ("reference", "cpu", "triton", "cuda"):
+    assert report.startswith("informer_fast: ")
+    assert report.count("no GPU") == (not torch.cuda.is_available())
+    for backend in ("reference", "cpu", *("triton", "cuda") * torch.cuda.is_available()):
         assert re.search(rf"^{backend} on \S+\n  float16 +(ok|missing)", report, re.MULTILINE)
 
 

@@ -6,18 +6,20 @@ from pathlib import Path
 import pytest
 
 from benchmarks import gpu_check
+from benchmarks.harness.report import Report
+from benchmarks.harness.settings import Settings
 
 
 def test_a_failed_or_hung_stage_stops_no_other_and_the_total_time_holds(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_check, "TOTAL_SECONDS", 2.9)
-    log = tmp_path / "log.md"
+    report, log = Report(Settings("cpu", (), tmp_path), "log"), tmp_path / "log.md"
     rounds = [
         {"bad": ("false",), "good": ("echo", "hello")},
         {},
         {"hung": ("sleep", "60")},
         {"late": ("true",)},
     ]
-    assert gpu_check.run_rounds(rounds, log) == ["bad", "hung", "late"]
+    assert gpu_check.run_rounds(rounds, report) == ["bad", "hung", "late"]
     assert "hello\n\ngood passed" in log.read_text()
     assert "late FAILED: no time was left" in log.read_text()
 

@@ -6,8 +6,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks import launches, model, model_cases
-from benchmarks.model_cases import (
+from benchmarks.harness.report import Key, Report
+from benchmarks.harness.settings import Settings
+from benchmarks.model import cases as model_cases
+from benchmarks.model import launches
+from benchmarks.model import suites as model
+from benchmarks.model.cases import (
     OURS,
     PUBLISHED,
     SDPA,
@@ -17,8 +21,7 @@ from benchmarks.model_cases import (
     make_step,
     step_operations,
 )
-from benchmarks.published_model import Published
-from benchmarks.report import Key, Report
+from benchmarks.model.published import Published
 from informer_fast import Informer, InformerStack
 from informer_fast.kernels.layers import convolution, cpu
 from informer_fast.kernels.layers.cpu import products
@@ -74,7 +77,7 @@ def test_the_count_of_operations_is_what_a_step_multiplies(monkeypatch):
 
 
 def test_scores_take_the_faster_form_of_the_peer(tmp_path):
-    report, case = Report(tmp_path / "report.json", {}), replace(SMALL, length=720)
+    report, case = Report(Settings("cpu", (), tmp_path), "report"), replace(SMALL, length=720)
     figures = {
         ("time", case, True, OURS): 1.0,
         ("time", case, True, PUBLISHED): 3.5,
@@ -100,7 +103,7 @@ def test_scores_take_the_faster_form_of_the_peer(tmp_path):
 
 
 def test_gpu_scores_take_the_hardest_peer_in_its_fastest_mode(tmp_path):
-    report, case = Report(tmp_path / "report.json", {}), replace(SMALL, length=720)
+    report, case = Report(Settings("cpu", (), tmp_path), "report"), replace(SMALL, length=720)
     figures = {
         ("time", OURS): 2.0,
         ("graph", OURS): 1.0,

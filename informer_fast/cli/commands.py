@@ -136,7 +136,7 @@ def inspect(args: Namespace) -> int:
 
 
 def doctor(_: Namespace) -> int:
-    from informer_fast.doctor import run
+    from informer_fast.cli.doctor import run
 
     return run()
 

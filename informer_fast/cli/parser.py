@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from informer_fast.cli import commands
+from informer_fast.cli.environment import package_version
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.settings import HYBRID_CHOOSES, NetworkSettings, Settings, value_type
 
@@ -22,6 +23,7 @@ def build_parser() -> argparse.ArgumentParser:
         description="Forecast a table of time series with Informer.",
         epilog="Start with: informer-fast train my.csv --target load --pred_len 168 --out run",
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {package_version()}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(run: Callable[..., int], usage: str, summary: str) -> argparse.ArgumentParser:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from informer_fast.forecast.reading import ReadOptions
-from informer_fast.forecast.runs.run import Data, Run, Say, read, silent
+from informer_fast.forecast.runs.run import Data, Log, Run, read, silent
 from informer_fast.forecast.settings import checked
 from informer_fast.forecast.training.devices import choose_device
 from informer_fast.forecast.training.experiment import Job, run_job
@@ -27,7 +27,7 @@ def train(
     overwrite: bool = False,
     resume: bool = False,
     device: torch.device | str | None = None,
-    say: Say | None = _print,
+    say: Log | None = _print,
     start_from: Run | Folder | None = None,
     **options: Any,
 ) -> Run:
@@ -50,7 +50,7 @@ def train(
         device,
         overwrite,
         resume,
-        say=say or silent,
+        log=say or silent,
         parent=start_from,
     )
     return Run(run_job(job, options), device)

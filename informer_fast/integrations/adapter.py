@@ -12,12 +12,12 @@ from functools import cache
 from itertools import zip_longest
 from typing import Any, ClassVar, NamedTuple
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from informer_fast.integrations import usage
 from informer_fast.kernels.arguments import MAX_HEAD_SIZE, MAX_LENGTH
+from informer_fast.kernels.sampler import draw_published
 
 Call = dict[str, Any]  # the arguments of a layer's `forward`, by name
 Layer = Any  # a host's nn.Module, whose attributes are the host's own
@@ -86,7 +86,7 @@ class Adapter(ABC):
         """The part of a result that the probe compares."""
         return result
 
-    def widened(self) -> "Adapter | None":
+    def with_more_calls(self) -> "Adapter | None":
         """A variant that takes more calls, to be used if it passes a probe of its own."""
         return None
 
@@ -114,10 +114,7 @@ class Adapter(ABC):
         """The operator's arguments for a sample of `keys` `[...,Lk,D]`; the host draws `shape`."""
         if self.sampling == "shared":
             return self.shared_sample(layer)
-        eager_on_gpu = keys.is_cuda and not torch.compiler.is_compiling()
-        if eager_on_gpu and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError("a CUDA graph cannot hold the host's draw; use sampling='shared'")
-        return {"sample_index": torch.randint(keys.shape[-2], shape)}
+        return {"sample_index": draw_published(keys.shape[-2], shape, keys.device)}
 
     def shared_sample(self, layer: Layer) -> dict[str, Any]:
         return {"seed": None if layer.training else self.eval_seed}

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._mode_utils import no_dispatch
-from torch.utils._pytree import tree_map_only
+
+from informer_fast.kernels import torch_private
+from informer_fast.kernels.torch_private import no_dispatch, tree_map_only
 
 Compute = Callable[..., Tensor]
 
 
 def defer(compute: Compute, shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
     """`compute(*inputs)`, which must be contiguous, with the first input's dtype and device."""
-    return _Defer.apply(compute, shape, *inputs)
+    return _Defer.apply(compute, shape, *inputs) if torch_private.CAN_DEFER else compute(*inputs)
 
 
 class _Defer(torch.autograd.Function):
@@ -44,10 +45,10 @@ def _on_values(name: str) -> Callable[..., Any]:
 
 
 class Deferred(Tensor):
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch_private.disabled_torch_function
 
     def __new__(cls, compute: Compute, shape: tuple[int, ...], inputs: tuple[Tensor, ...]) -> Any:
-        return Tensor._make_wrapper_subclass(
+        return torch_private.make_wrapper_subclass(
             cls, shape, dtype=inputs[0].dtype, device=inputs[0].device
         )
 

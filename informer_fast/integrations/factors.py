@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from informer_fast.integrations import usage
 from informer_fast.integrations.adapter import adapter_of
@@ -17,6 +16,7 @@ from informer_fast.integrations.hosts import ADAPTERS
 from informer_fast.integrations.walk import walk
 from informer_fast.kernels.arguments import MAX_LENGTH
 from informer_fast.kernels.counts import row_count
+from informer_fast.kernels.torch_private import DispatchMode
 from informer_fast.model.attention import ProbAttention
 
 Factor = int | None  # None is exact attention
@@ -128,7 +128,7 @@ def _call_lengths(model: Any, example: Example, layers: dict[str, nn.Module]) ->
     return {path: calls.lengths[x] for path, x in markers.items() if x in calls.lengths}
 
 
-class _OperatorCalls(TorchDispatchMode):
+class _OperatorCalls(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.lengths: dict[int, Lengths] = defaultdict(list)  # by factor

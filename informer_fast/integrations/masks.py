@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from informer_fast.kernels.torch_private import assert_async, is_func_wrapped
+
 # An additive mask at or below this leaves a weight of exactly zero.
 _BLOCKING = -1e4
 
@@ -32,7 +34,7 @@ def as_padding(mask: Tensor) -> Tensor | None:
     only_pads = (padding | (mask == 0)).all()
     if _readable(mask):
         return padding if only_pads else None
-    torch._assert_async(only_pads, "a compiled sparsified layer takes only padding as its key mask")
+    assert_async(only_pads, "a compiled sparsified layer takes only padding as its key mask")
     return padding
 
 
@@ -84,4 +86,4 @@ def _readable(x: Tensor) -> bool:
 def _is_plain(x: Tensor) -> bool:
     recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
     plain = not (recording or x.is_meta) and type(x) in (Tensor, torch.nn.Parameter)
-    return plain and not torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return plain and not is_func_wrapped(x)

@@ -179,7 +179,7 @@ def _judge(path: str, layer: nn.Module, ancestors: Ancestors, sparsify: bool) ->
     mismatches = []
     for adapter in adapters:
         if not (mismatch := find_mismatch(layer, adapter)):
-            wider = adapter.widened()
+            wider = adapter.with_more_calls()
             return wider if wider and not find_mismatch(layer, wider) else adapter
         mismatches.append(mismatch)
     return f"the probe failed: {max(mismatches).reason}"

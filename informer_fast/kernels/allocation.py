@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import torch
 from torch import Tensor
 
+from informer_fast.kernels import torch_private
 from informer_fast.kernels.arguments import Signature
 
 Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides, dtype
@@ -16,11 +16,9 @@ Allocator = Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], Tensor]
 
 def allocator(device: torch.device) -> Allocator:
     # Inductor's allocators take under half the time, but know only the current GPU.
-    guards: Any = torch._C._dynamo.guards
-    if device.type == "cpu":
-        return guards._empty_strided_cpu
-    if device.type == "cuda" and torch.cuda.device_count() == 1:
-        return guards._empty_strided_cuda
+    is_current = device.type != "cuda" or torch.cuda.device_count() == 1
+    if is_current and (fast := torch_private.empty_strided.get(device.type)):
+        return fast
     return lambda shape, strides, dtype: torch.empty_strided(
         shape, strides, dtype=dtype, device=device
     )

@@ -12,6 +12,7 @@ from informer_fast.kernels.counts import row_count
 from informer_fast.kernels.definition import Definition
 from informer_fast.kernels.modes import is_batched_or_dual, needs_plain_operations, runs_eagerly
 from informer_fast.kernels.padding import UNPADDED, Padding, plan_padding
+from informer_fast.kernels.prepared import gather_inputs
 from informer_fast.kernels.problem import Inputs, Outputs
 from informer_fast.kernels.sampler import draw_eager_seed, draw_seed
 
@@ -47,7 +48,7 @@ class ProbSparseAttentionFunction(torch.autograd.Function, metaclass=_TracedThro
         if torch.is_grad_enabled() or type(grad_out) is not Tensor or is_batched_or_dual(grad_out):
             shared = ops.shared_arguments(padding, seed, prepared.options)
             return *ops.gradients(grad_out, out, selected, lse, q, k, v, *shared), None
-        inputs = dispatch.gather_inputs(q, k, v, seed, None, *padding)
+        inputs = gather_inputs(q, k, v, seed, None, *padding)
         return *prepared.backward(inputs, Outputs(out, selected, lse), grad_out), None
 
 
@@ -161,7 +162,7 @@ def _attend_eagerly(
     prepared = dispatch.prepare(q, k, v, sample_shape, options, padding is not UNPADDED)
     plan = prepared.plan
     seed = _checked_seed(q, plan.device, index, seed, plan.dropout_p, draw_eager_seed)
-    call: list[Any] = [prepared, dispatch.gather_inputs(q, k, v, seed, index, *padding), padding]
+    call: list[Any] = [prepared, gather_inputs(q, k, v, seed, index, *padding), padding]
     return _apply(q, k, v, call), call[3]
 
 

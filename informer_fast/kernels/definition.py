@@ -19,7 +19,7 @@ from informer_fast.kernels.problem import Inputs
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _without_autocast(method: Method) -> Method:
+def _without_autocast[Method: Callable[..., Any]](method: Method) -> Method:
     @wraps(method)
     def call(self: "Definition", *args: Any) -> Any:
         if self.q.is_meta or not torch.is_autocast_enabled(self.q.device.type):

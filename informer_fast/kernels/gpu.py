@@ -1,24 +1,21 @@
-"""What the GPU backends ask of torch on every call.
-
-These are the private calls that torch's own compiled code makes. The public ones build an object
-each time, which shows at short lengths.
-"""
+"""What the GPU backends ask of torch on every call."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from informer_fast.kernels.torch_private import current_device, current_raw_stream
+
 _MATMUL = torch.backends.cuda.matmul
 
 
 def on_current_stream(device: int, launch: Callable[..., Any], *arguments: Any) -> Any:
     """`launch(*arguments, stream)`, with `device` current and the address of its current stream."""
-    previous = torch.cuda._exchange_device(device)
-    try:
-        return launch(*arguments, torch._C._cuda_getCurrentRawStream(device))
-    finally:
-        torch.cuda._maybe_exchange_device(previous)
+    if current_device() == device:
+        return launch(*arguments, current_raw_stream(device))
+    with torch.cuda.device(device):
+        return launch(*arguments, current_raw_stream(device))
 
 
 def tf32_allowed() -> bool:

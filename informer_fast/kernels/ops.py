@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import allocation, arguments, dispatch, modes
+from informer_fast.kernels import allocation, arguments, dispatch, modes, torch_private
 from informer_fast.kernels.arguments import Options, Signature
 from informer_fast.kernels.counts import row_count
 from informer_fast.kernels.definition import Definition
 from informer_fast.kernels.padding import Padding
+from informer_fast.kernels.prepared import Prepared, gather_inputs, with_dense_rows
 from informer_fast.kernels.problem import Inputs, Outputs
 
 # The seed is `seed_tensor` when there is one, and `seed` otherwise. `Options` follow, in order.
@@ -37,9 +38,9 @@ def _checked(
     seed_tensor: Tensor | None,
     seed: int,
     *rest: Any,
-) -> tuple[dispatch.Prepared, Inputs]:
+) -> tuple[Prepared, Inputs]:
     """Anyone can call a registered op, so nothing that reaches a kernel is taken on trust."""
-    if modes.is_in_forward_mode():  # torch would take a registered op's tangent for zero
+    if torch_private.is_in_forward_mode():  # torch would take a registered op's tangent for zero
         raise RuntimeError(
             "probsparse_attention has no forward-mode derivative in a traced or exported program; "
             "call the original function or model"
@@ -63,7 +64,7 @@ def _checked(
                 "an order", order, (plan.batch, length), torch.int64, q
             ).contiguous()
     checked_seed = arguments.check_seed(seed if seed_tensor is None else seed_tensor, plan.device)
-    return prepared, dispatch.gather_inputs(q, k, v, checked_seed, index, extents, *orders)
+    return prepared, gather_inputs(q, k, v, checked_seed, index, extents, *orders)
 
 
 def _expect(name: str, x: Tensor, shape: tuple[int, ...], dtype: torch.dtype, q: Tensor) -> Tensor:
@@ -88,7 +89,7 @@ def backward_op(*args: Any) -> tuple[Tensor, ...]:
     prepared, inputs = _checked(q, k, v, None, *shared)
     of_out, of_selected, of_lse = (layout[::2] for layout in prepared.output_layouts)
     outputs = Outputs(
-        dispatch.with_dense_rows(_expect("out", out, *of_out, q)),
+        with_dense_rows(_expect("out", out, *of_out, q)),
         _expect("selected", selected, *of_selected, q).contiguous(),
         _expect("lse", lse, *of_lse, q).contiguous(),
     )

@@ -76,6 +76,17 @@ def keep_mask(
     return draws >= drop_threshold(dropout_p)
 
 
+def draw_published(k_len: int, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """The `sample_index` that the published code draws, on the host, for keys on `device`."""
+    eager_on_gpu = device.type == "cuda" and not torch.compiler.is_compiling()
+    if eager_on_gpu and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "sampling='published' draws on the host, so a CUDA graph would replay one sample "
+            "for ever; capture with sampling='shared'"
+        )
+    return torch.randint(k_len, shape, device="cpu")
+
+
 def draw_seed(device: torch.device) -> Tensor:
     """A seed from the device's default generator; a tensor, so each graph replay draws anew."""
     return torch.randint(_SEEDS, (), device=device)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import dispatch
-from informer_fast.kernels.arguments import Options
+from informer_fast.kernels import backends
+from informer_fast.kernels.arguments import Options, Signature
 from informer_fast.kernels.padding import UNPADDED, plan_padding
+from informer_fast.kernels.prepared import Prepared, gather_inputs
 
 # Powers of two, so that a score's division is exact: part of a tile, and long enough to be split.
 _LENGTHS = (32, 1024)
@@ -98,8 +99,15 @@ def _run(
     if mask is not None:
         mask = mask.to(q.device)
         padding = plan_padding(q, k, None if options.masked else mask, mask, options)
-    prepared = dispatch.prepare(q, k, v, None, options._replace(backend=backend), mask is not None)
-    inputs = dispatch.gather_inputs(q, k, v, 0, None, *padding)
+    call = (
+        Signature.of(q),
+        Signature.of(k),
+        Signature.of(v),
+        None,
+        options._replace(backend=backend),
+    )
+    prepared = Prepared(*call, mask is not None, backends.build)
+    inputs = gather_inputs(q, k, v, 0, None, *padding)
     out, selected, _ = outputs = prepared.forward(inputs)
     grads = prepared.backward(inputs, outputs, grad_out)
     # Running sums are far larger than attention's own terms, and would hide their errors.

@@ -12,6 +12,7 @@ from informer_fast.kernels.backends import BACKENDS
 from informer_fast.kernels.counts import row_count
 from informer_fast.kernels.maps import attention_map
 from informer_fast.kernels.modes import needs_plain_operations
+from informer_fast.kernels.sampler import draw_published
 from informer_fast.model.checks import check_choice, check_probability, refuse_masks
 from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.padding import given
@@ -104,13 +105,7 @@ class ProbAttention(nn.Module):
             return None if self.training else self.eval_seed, None
         if padding is not None:
             raise ValueError("the published draw knows no padding; a mask needs sampling='shared'")
-        eager_on_gpu = q.is_cuda and not torch.compiler.is_compiling()
-        if eager_on_gpu and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "sampling='published' draws on the host, so a CUDA graph would replay one sample "
-                "for ever; capture with sampling='shared'"
-            )
-        return 0, torch.randint(k_len, (q_len, row_count(k_len, self.factor)), device="cpu")
+        return 0, draw_published(k_len, (q_len, row_count(k_len, self.factor)), q.device)
 
     def extra_repr(self) -> str:
         return f"mask_flag={self.mask_flag}, factor={self.factor}, sampling={self.sampling!r}"

@@ -8,10 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as modules
-from torch.overrides import _get_current_function_mode_stack
-from torch.utils._device import DeviceContext
 
+from informer_fast.kernels import torch_private
 from informer_fast.kernels.layers import Context
 from informer_fast.kernels.layers.backends import find_kernels, is_trusted
 from informer_fast.kernels.modes import runs_eagerly
@@ -122,8 +120,10 @@ def can_read(inputs: Sequence[Any]) -> bool:
     # A default device is a function mode too, but changes nothing that the layers do.
     return (
         all(x.device == inputs[0].device for x in inputs)
-        and all(type(mode) is DeviceContext for mode in _get_current_function_mode_stack())
-        and not modules._has_any_global_hook()
+        and all(
+            type(mode) is torch_private.DefaultDeviceMode for mode in torch_private.function_modes()
+        )
+        and not torch_private.has_global_hooks()
     )
 
 

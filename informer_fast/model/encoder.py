@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from informer_fast.kernels import torch_private
 from informer_fast.model.attention import AttentionLayer
 from informer_fast.model.fusable import Fusable, fusable
 from informer_fast.model.layers import CircularConv, FeedForward, max_pool
@@ -48,7 +49,7 @@ class Distilling(Fusable):
             return max_pool(F.elu(self.norm(x.flatten(0, 1))).view_as(x))
         real = x[~padding]
         if torch.compiler.is_compiling():
-            torch._check(real.shape[0] > 1)  # BatchNorm asks, and the compiler cannot know
+            torch_private.promise(real.shape[0] > 1)  # BatchNorm asks, and the compiler cannot know
         real = F.elu(self.norm(real))
         return max_pool(real.new_full(x.shape, -1).index_put((~padding,), real))  # ELU's least
 

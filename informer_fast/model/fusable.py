@@ -19,7 +19,7 @@ class Fusable(nn.Module):
     backend = "auto"
 
 
-def fusable(definition: Method) -> Method:
+def fusable[Method: Callable[..., Any]](definition: Method) -> Method:
     def forward(self: Fusable, *args: Any, **kwargs: Any) -> Any:
         if self.runs_fused and not torch.compiler.is_compiling():
             result = self.fused_route(*args, **kwargs)

@@ -59,8 +59,12 @@ def _as_tensors(result: Any) -> Any:
     if isinstance(result, Rows):
         return result.full
     if isinstance(result, Branch):
-        return as_product(result.rows if result.bias is None else result.rows + result.bias)
+        return with_bias(result)
     return tuple(map(_as_tensors, result)) if isinstance(result, tuple) else result
+
+
+def with_bias(branch: Branch) -> Tensor:
+    return as_product(branch.rows if branch.bias is None else branch.rows + branch.bias)
 
 
 def as_product(x: Tensor) -> Tensor:
@@ -334,7 +338,8 @@ def attention(
     is_self, rows, attention_map = x is source, context.rounded(x), None
     q, k, v, back, heads, mix = weights
     call = inner if isinstance(inner, layers.Call) else None
-    compact = call if is_self and padding is None and _compacts(context, rows, call) else None
+    pays = call and layers.compact_rows_pay(context, rows, call.options)
+    compact = call if pays and is_self and padding is None else None
     if compact and not (compact.options.masked or mix or first_row):
         return Branch(layers.attend_and_project(context, rows, q, k, v, back, compact)), None
     if compact and (compact.options.masked or mix):
@@ -351,12 +356,6 @@ def attention(
             out, attention_map = inner(*layers.split_heads(packed, heads))
     merged = merge_heads(out, back[0].shape[1], mix, first_row)
     return Branch(layers.linear(context, merged, back[:1]), back[1]), attention_map
-
-
-def _compacts(context: Context, x: Tensor, call: layers.Call | None) -> bool:
-    if call is None or call.options.n_top is not None:  # exact attention
-        return False
-    return layers.compact_rows_pay(context, x, call.options.factor)
 
 
 def _without_unread_heads(

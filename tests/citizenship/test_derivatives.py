@@ -61,9 +61,19 @@ def swapped(dtype):
     return lambda x: host(*x), random(2, 2, 20, 16).to(dtype)
 
 
+def swapped_transformers(dtype):
+    pytest.importorskip("transformers")
+    from tests.integrations.test_transformers import informer
+
+    host = informer().model.encoder.layers[0].to(dtype)
+    swap(host, sampling="shared")
+    return lambda x: host.self_attn(x)[0], random(2, 20, 16).to(dtype)
+
+
 SUBJECTS = {
     **{x: lambda dtype, x=x: (operator(x), random(3, 3, 2, 7, 4).to(dtype)) for x in CALLS},
     "swapped": swapped,
+    "swapped transformers": swapped_transformers,
     "fused": model(),
     "unfused": model(fused=False),
     "unfused exact": model(fused=False, attn="full"),

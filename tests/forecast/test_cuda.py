@@ -6,7 +6,7 @@ import torch
 from informer_fast.forecast import Run
 from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.training import trainer
-from informer_fast.forecast.training.process_group import Team
+from informer_fast.forecast.training.process_group import ProcessGroup
 from informer_fast.graphs import CapturedStep
 from tests.forecast.small import small_frame, tiny_run, windows_for
 from tests.forecast.test_resume import interrupted
@@ -18,7 +18,7 @@ pytestmark = [needs_cuda, pytest.mark.usefixtures("workspace")]
 def trainer_for(**options):
     windows, train, validation, _ = windows_for(small_frame(), torch.device("cuda", 0), **options)
     network = build_network(windows.settings, windows.schema).cuda()
-    return trainer.Trainer(network, windows, train, validation, Team())
+    return trainer.Trainer(network, windows, train, validation, ProcessGroup())
 
 
 @pytest.mark.parametrize("model", ["hybrid", "informer"])

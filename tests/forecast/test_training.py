@@ -10,7 +10,7 @@ from informer_fast.forecast.models.hybrid import build_network
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training import trainer
 from informer_fast.forecast.training.losses import Loss
-from informer_fast.forecast.training.process_group import Team
+from informer_fast.forecast.training.process_group import ProcessGroup
 from tests.forecast.small import panel, small_frame, tiny_run, windows_for
 
 pytestmark = pytest.mark.usefixtures("workspace", "no_report")
@@ -104,7 +104,7 @@ def test_gradients_are_clipped():
             small_frame(), model="informer", clip_grad=clip_grad
         )
         network = build_network(windows.settings, windows.schema)
-        trainer.Trainer(network, windows, train, validation, Team()).step(train[:8])
+        trainer.Trainer(network, windows, train, validation, ProcessGroup()).step(train[:8])
         return torch.nn.utils.get_total_norm([p.grad for p in network.parameters()]).item()
 
     assert gradient_norm(0) > 0.1

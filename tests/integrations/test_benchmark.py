@@ -6,8 +6,9 @@ import pandas as pd
 import pytest
 import torch
 
-from benchmarks import hosts, hosts_models
-from benchmarks.cases import standard_case
+from benchmarks.hosts import models as hosts_models
+from benchmarks.hosts import suite as hosts
+from benchmarks.operator.cases import standard_case
 from tests.integrations.parity import needs, randn, seeded
 from tests.model.steps import fused_functions
 
@@ -24,7 +25,7 @@ def test_only_the_swapped_forms_run_the_kernels(host, part, kernel_calls, monkey
     monkeypatch.setattr(hosts_models, "WIDTH", 32)
     case = replace(standard_case("cpu", 40), batch=2, variant=part)
     shapes = []
-    for form, step in hosts.make_steps(host, case, backward=True).items():
+    for form, step in hosts.make_steps(host, case).items():
         kernel_calls.clear()
         results = seeded(step)
         shapes.append([x.shape for x in results if isinstance(x, torch.Tensor)])
@@ -36,7 +37,7 @@ def test_only_the_swapped_forms_run_the_kernels(host, part, kernel_calls, monkey
 
 @needs("transformers")
 def test_the_sparsify_benchmark_trains_and_compares(kernel_calls, monkeypatch, tmp_path):
-    from benchmarks import sparsify
+    from benchmarks.hosts import sparsify
 
     monkeypatch.setattr(sparsify, "TOKENS", 64)
     monkeypatch.setattr(sparsify, "TEST_WINDOWS", 4)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from benchmarks import hosts_models
+from benchmarks.hosts import models as hosts_models
 from informer_fast import swap
 from tests.integrations.block_stand_ins import perturbed
 from tests.integrations.parity import assert_alike, needs, randn, seeded

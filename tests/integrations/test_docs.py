@@ -1,4 +1,4 @@
-"""Runs each snippet of docs/swap.md and docs/sparsify.md."""
+"""Runs each snippet of the pages on `swap`."""
 
 import re
 import sys
@@ -6,16 +6,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 import torch
 from torch import nn
 
 import informer_fast
 from tests.integrations import stand_ins
 from tests.integrations.parity import needs, randn
+from tests.model.steps import fused_functions
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = "".join((DOCS / x).read_text(encoding="utf-8") for x in ("swap.md", "sparsify.md"))
+PAGES = "".join((DOCS / x).read_text(encoding="utf-8") for x in ("swap.md", "sparsify.md", "swap-layers.md"))
 ROWS = randn(2, 40, 16)
 
 
@@ -94,11 +94,12 @@ def test_choosing_factors():
     assert names.error <= 0.05
 
 
-@pytest.mark.parametrize(
-    ("heading", "layers"), [("Exact attention", 2), ("The operator in your own Transformer", 1)]
-)
-def test_plain_pytorch(heading, layers, kernel_calls):
-    out = run(heading).out
+def test_exact_attention(kernel_calls):
+    out = run("Exact attention").out
     assert out.shape == (2, 720, 64)
     assert torch.isfinite(out).all()
-    assert len(kernel_calls) == layers
+    assert len(kernel_calls) == 2
+
+
+def test_fusing_whole_layers():
+    assert fused_functions(run("Fusing a host's whole layers").out)["FeedForward"] == 2

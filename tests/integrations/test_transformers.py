@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -40,6 +41,11 @@ def informer(**changes):
 
 def decoder_layer():
     return informer().model.decoder.layers[0].self_attn
+
+
+def with_fused_projections(layer):
+    replace(layer._informer_fast, fuses_projections=True).install(layer)
+    return layer
 
 
 def cache_name(layer):
@@ -147,7 +153,7 @@ def test_a_large_layer_skips_products_only_of_plain_projections(projection, monk
         layer.v_proj.bias = None
     rows, twin, compact = randn(4, 403, 128), swapped(layer), Mock(wraps=layers.attend_and_project)
     monkeypatch.setattr(layers, "attend_and_project", compact)
-    assert_alike(layer, twin, lambda x: x(rows)[0])
+    assert_alike(layer, with_fused_projections(twin), lambda x: x(rows)[0])
     assert compact.called == (projection in ("plain", "without a bias"))
 
 
@@ -158,6 +164,7 @@ def test_skipping_products_changes_no_draw_in_training(sampling, dropout, monkey
     monkeypatch.setattr(layers, "attend_and_project", compact)
     model = informer(d_model=128, init_std=0.1, attention_dropout=dropout)
     layer = swapped(model.model.encoder.layers[0].self_attn, sampling=sampling).train()
+    with_fused_projections(layer)
     unskipped, rows = copy.deepcopy(layer), randn(4, 403, 128)
     unskipped.out_proj.register_forward_hook(lambda *_: None)
     assert_alike(unskipped, layer, lambda x: x(x(rows)[0] + rows)[0])

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from informer_fast import doctor, kernels
-from informer_fast.kernels import backends, cuda, dispatch, native, selfcheck
+from informer_fast import kernels
+from informer_fast.cli import doctor
+from informer_fast.kernels import auto, backends, cuda, dispatch, native, selfcheck
 from informer_fast.kernels.problem import BuildError, UnsupportedError
 
 
@@ -33,10 +34,10 @@ def choose(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: capturing)
         monkeypatch.setattr(selfcheck, "find_mismatch", lambda *_: mismatch)
-        return backends.choose(replace(usual, **changes), "auto")[0]
+        return auto.choose(replace(usual, **changes), "auto")[0]
 
     yield chosen
-    backends._verdicts.clear()
+    auto._verdicts.clear()
     backends.pass_over.cache_clear()
 
 
@@ -114,7 +115,7 @@ def test_doctor_shows_the_real_modules_error_without_a_driver(monkeypatch, capsy
     module = pytest.importorskip("informer_fast.kernels._cuda")
     monkeypatch.setattr(cuda.Kernels, "_load", lambda self, plan: module)
     monkeypatch.setattr(cuda.Kernels, "_on_device", lambda self, device, launch: launch(0))
-    monkeypatch.setattr(backends, "BACKENDS", {"cuda": cuda.Kernels})
+    monkeypatch.setattr(backends, "BACKENDS", {"cpu": cuda.Kernels})  # the one tried without a GPU
     assert doctor.run() == 1
     assert re.search(r"FAILED: .*cudaError\w+ .*built with CUDA .*driver", capsys.readouterr().out)
 

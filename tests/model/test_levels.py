@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from benchmarks import published_model
-from benchmarks.published_model import Published
+from benchmarks.model import published as published_model
+from benchmarks.model.published import Published
 from informer_fast.kernels import cpu
 from tests.kernels.cpu.targets import needs_module
 from tests.model.conftest import needs_interpreter

@@ -138,13 +138,15 @@ def with_indicators(table: Table, categories: Mapping[str, list[str]]) -> Table:
     sizes = [len(labels) for labels in categories.values()]
     labels = np.concatenate([np.arange(size) for size in sizes])
 
-    def widened(series: Series) -> Series:
+    def with_indicators(series: Series) -> Series:
         codes = series.codes[:, np.repeat(places, sizes)]
         indicators = np.where(np.isnan(codes), np.nan, codes == labels)
         return replace(series, values=np.hstack([series.values, indicators]))
 
     columns = table.columns + indicator_names(categories)
-    return replace(table, series=[widened(series) for series in table.series], columns=columns)
+    return replace(
+        table, series=[with_indicators(series) for series in table.series], columns=columns
+    )
 
 
 def choose_targets(table: Table, given: Mapping[str, Any], features: str) -> list[str]:

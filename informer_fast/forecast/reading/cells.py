@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from informer_fast.forecast.reading.vocabulary import Kind, usual_kind
 
-Column: TypeAlias = pa.ChunkedArray
+type Column = pa.ChunkedArray
 Quote = Callable[[int], str]  # starts a message about a row's cell
 
 

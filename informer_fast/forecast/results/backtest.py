@@ -16,7 +16,7 @@ _MOST_ROWS = 2**20  # about as many as a spreadsheet holds
 
 
 def backtest_frame(
-    network: Network, windows: Windows, origins: Tensor, stride: int, say: Callable[[str], None]
+    network: Network, windows: Windows, origins: Tensor, stride: int, log: Callable[[str], None]
 ) -> pd.DataFrame:
     """As in the scores, a time without a true value is left out."""
     schema, settings = windows.schema, windows.settings
@@ -27,7 +27,7 @@ def backtest_frame(
     count = len(origins)
     origins = windows.sampled(origins, (_MOST_ROWS - 1) // (settings.pred_len * windows.n_targets))
     if len(origins) < count:
-        say(
+        log(
             f"Note: this is an even sample of {len(origins)} of the {count} forecasts; "
             "--max_windows 0 gives all"
         )

@@ -23,22 +23,22 @@ _FORMULA = re.compile(r"(?!-\d+(\.\d+)?$)(\s*[=+\-@]|[\t\r])")
 
 
 def forecast_future(
-    network: Network, windows: Windows, say: Callable[[str], None]
+    network: Network, windows: Windows, log: Callable[[str], None]
 ) -> tuple[Tensor, Tensor]:
     """The origins of the series that end in a usable history, and their scaled forecasts."""
     obstacles = [_obstacle(windows, number) for number in range(len(windows.table.series))]
     if all(obstacles):
         raise UserError(joined([str(obstacle) for obstacle in obstacles], most=3))
     if any(obstacles):
-        say(f"Note: there is no forecast where {joined([o for o in obstacles if o], most=5)}")
+        log(f"Note: there is no forecast where {joined([o for o in obstacles if o], most=5)}")
     numbers = [number for number, obstacle in enumerate(obstacles) if not obstacle]
     if stale := [text for number in numbers for text in _stale_columns(windows, number)]:
-        say(
+        log(
             "Note: the forecast starts after the last target, and fills empty last rows from the "
             f"past: {joined(stale, most=5)}"
         )
     if windows.table.step and (ended := _ended_early(windows, numbers)):
-        say(
+        log(
             "Note: these series ended so long before the others that their forecasts lie in the "
             f"past: {joined(ended)}"
         )

@@ -34,7 +34,7 @@ from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training.devices import choose_device, isolated
 
 Data = pd.DataFrame | pd.Series | str | os.PathLike[str]
-Say = Callable[[str], None]
+Log = Callable[[str], None]
 
 
 def name_of(data: Data) -> str:
@@ -116,7 +116,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
 
-    def predict(self, data: Data, *, say: Say | None = print_notes, **options: Any) -> pd.DataFrame:
+    def predict(self, data: Data, *, say: Log | None = print_notes, **options: Any) -> pd.DataFrame:
         """The `pred_len` steps after the last target of each series, in the data's own units.
 
         Args:
@@ -134,7 +134,7 @@ class Run:
         data: Data,
         report: str | os.PathLike[str] | None = None,
         *,
-        say: Say | None = print_notes,
+        say: Log | None = print_notes,
         **options: Any,
     ) -> dict[str, Any]:
         """Scores, as in metrics.json, on every window outside the period that the run learned from.
@@ -163,7 +163,7 @@ class Run:
         return result.metrics() | {"unseen": is_unseen}
 
     def backtest(
-        self, data: Data, *, stride: int = 1, say: Say | None = print_notes, **options: Any
+        self, data: Data, *, stride: int = 1, say: Log | None = print_notes, **options: Any
     ) -> pd.DataFrame:
         """The forecasts that `evaluate` scores, beside the truth, in the data's own units.
 
@@ -177,7 +177,7 @@ class Run:
             return backtest_frame(network, windows, origins, stride, say)
 
     def export(
-        self, out: str | os.PathLike[str], *, say: Say | None = print_notes
+        self, out: str | os.PathLike[str], *, say: Log | None = print_notes
     ) -> dict[str, str]:
         """Writes the forecast as an ONNX file, and returns what its inputs and output hold."""
         self.check_output(Path(out))
@@ -229,7 +229,7 @@ class Run:
     def _tensors(self, name: str) -> dict[str, torch.Tensor]:
         return safetensors.torch.load((self.folder / f"{name}.safetensors").read_bytes())
 
-    def _read(self, data: Data, options: dict[str, Any], say: Say) -> tuple[Table, Settings]:
+    def _read(self, data: Data, options: dict[str, Any], say: Log) -> tuple[Table, Settings]:
         changes, reading = sort_options(options)
         if fixed := (changes.keys() - {"max_gap", "max_windows"}) | (reading.keys() & {"cols"}):
             raise UserError(f"--{min(fixed)} was fixed when the run was trained")
@@ -238,7 +238,7 @@ class Run:
         return table, replace(self.settings, **changes)
 
     def _windows(
-        self, table: Table, settings: Settings, fitted_rows: list[int], say: Say
+        self, table: Table, settings: Settings, fitted_rows: list[int], say: Log
     ) -> Windows:
         series = list(zip(table.series, self.record.schema.known_series(table), strict=True))
         if new := [one.name or "unnamed" for one, number in series if number is None]:
@@ -252,7 +252,7 @@ class Run:
         return windows
 
     def _past(
-        self, data: Data, options: dict[str, Any], say: Say
+        self, data: Data, options: dict[str, Any], say: Log
     ) -> tuple[Network, Windows, torch.Tensor, list[str], bool]:
         """The weights and windows to test, notes on them, and whether they are new to the run."""
         table, settings = self._read(data, options, say)

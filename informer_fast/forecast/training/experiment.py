@@ -23,11 +23,11 @@ from informer_fast.forecast.results.scores import format_metrics
 from informer_fast.forecast.runs import folder as run_folder
 from informer_fast.forecast.runs.folder import Unfinished
 from informer_fast.forecast.runs.record import json_bytes, sort_options
-from informer_fast.forecast.runs.run import Data, Run, Say, name_of, silent
+from informer_fast.forecast.runs.run import Data, Log, Run, name_of, silent
 from informer_fast.forecast.training.devices import isolated
 from informer_fast.forecast.training.fitting import fit, refit
 from informer_fast.forecast.training.plan import Plan, make_plan
-from informer_fast.forecast.training.process_group import Team, joined_team
+from informer_fast.forecast.training.process_group import ProcessGroup, joined_group
 from informer_fast.forecast.training.trainer import Progress, Trainer
 
 
@@ -41,24 +41,24 @@ class Job:
     overwrite: bool = False
     resume: bool = False
     checkpoints: Path = Path("checkpoints")
-    say: Say = silent
+    log: Log = silent
     parent: Run | None = None
-    team: Team = field(default_factory=Team)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
 
 
 def run_job(job: Job, options: dict[str, Any]) -> Path:
     """Trains each repetition that is not finished yet, and returns the run's folder."""
-    with joined_team(job.device) as team, isolated(job.device):
-        job = replace(job, team=team, say=job.say if team.rank == 0 else silent)
-        options = team.lead(lambda: _opening_options(job, options))
-        plan = make_plan(job.data, options, job.parent, job.device, job.say)
+    with joined_group(job.device) as group, isolated(job.device):
+        job = replace(job, group=group, log=job.log if group.rank == 0 else silent)
+        options = group.lead(lambda: _opening_options(job, options))
+        plan = make_plan(job.data, options, job.parent, job.device, job.log)
         settings = plan.record.settings
-        folder = job.out or team.lead(lambda: _default_folder(job, plan, latest=job.resume))
+        folder = job.out or group.lead(lambda: _default_folder(job, plan, latest=job.resume))
         for repeat in range(settings.itr):
             record = replace(plan.record, settings=replace(settings, seed=settings.seed + repeat))
             _run_once(job, replace(plan, record=record), run_folder.repeat_folder(folder, repeat))
         if settings.itr > 1:
-            team.lead(lambda: _summarise_repeats(folder, settings.itr, job.say))
+            group.lead(lambda: _summarise_repeats(folder, settings.itr, job.log))
     return folder
 
 
@@ -89,7 +89,7 @@ def _opening_options(job: Job, options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run_once(job: Job, plan: Plan, folder: Path) -> None:
-    team, unfinished = job.team, Unfinished(folder)
+    group, unfinished = job.group, Unfinished(folder)
     with ExitStack() as stack:
 
         def claim() -> bool:
@@ -98,16 +98,16 @@ def _run_once(job: Job, plan: Plan, folder: Path) -> None:
             stack.enter_context(unfinished.claimed())
             return _begin(job, plan.record.request, unfinished)
 
-        if not team.lead(claim):
-            job.say(f"{folder} is already finished")
+        if not group.lead(claim):
+            job.log(f"{folder} is already finished")
             return
         try:
             _train_and_save(job, plan, unfinished)
         except DivergenceError:
-            if team.rank == 0:
+            if group.rank == 0:
                 unfinished.forget()  # resuming would only repeat it
             raise
-    job.say(f"Saved the run in {folder}; its report is {folder / 'report.html'}")
+    job.log(f"Saved the run in {folder}; its report is {folder / 'report.html'}")
 
 
 def _check_start(job: Job, request: dict[str, Any], unfinished: Unfinished) -> None:
@@ -140,32 +140,32 @@ def _begin(job: Job, request: dict[str, Any], unfinished: Unfinished) -> bool:
 
 
 def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
-    team, record = job.team, plan.record
+    group, record = job.group, plan.record
     windows = Windows(plan.table, record.schema, record.scaler, record.settings, job.device)
     train, validation, test = (
         windows.origins(rows) for rows in zip(*(cut.parts() for cut in record.splits), strict=True)
     )
-    team.lead(lambda: arrays.check_disk(windows, len(windows.sampled(test)), unfinished.path))
+    group.lead(lambda: arrays.check_disk(windows, len(windows.sampled(test)), unfinished.path))
     torch.manual_seed(record.settings.seed)
     network = build_network(record.settings, record.schema).to(job.device)
     if plan.parent:
         network.load_weights(plan.parent.weights())
         network.freeze(record.settings.freeze)
     size = sum(parameter.numel() for parameter in network.parameters())
-    job.say(f"Model: {record.settings.model}, {size:,} parameters; {record.compute}")
+    job.log(f"Model: {record.settings.model}, {size:,} parameters; {record.compute}")
     notes = list(plan.table.notes)
-    say_note = _also_into(notes, job.say)
+    log_note = _also_into(notes, job.log)
     for note in windows.stray_note():
-        say_note(f"Note: {note}")
+        log_note(f"Note: {note}")
 
     learned = windows.for_fitting([cut.validation for cut in record.splits])
-    say = None if job.say is silent else job.say
-    save = unfinished.save_state if team.rank == 0 else None
-    trainer = Trainer(network, learned, train, validation, team, say, save)
-    progress = fit(trainer, validation, plan.parent is None, team.lead(unfinished.load_state))
+    log = None if job.log is silent else job.log
+    save = unfinished.save_state if group.rank == 0 else None
+    trainer = Trainer(network, learned, train, validation, group, log, save)
+    progress = fit(trainer, validation, plan.parent is None, group.lead(unfinished.load_state))
     shipped = network
     if record.schema.refitted_to is not None:
-        job.say("Refitting on all rows, for the forecast")
+        job.log("Refitting on all rows, for the forecast")
         shipped = refit(
             trainer, windows.for_fitting([cut.test for cut in record.splits]), validation
         )
@@ -175,29 +175,29 @@ def _train_and_save(job: Job, plan: Plan, unfinished: Unfinished) -> None:
             result = _score(job, network, windows, test, folder)
             metrics = _write_metrics(result, progress, folder)
             _write_model(plan, shipped, network, folder)
-            future = _write_future(shipped, windows, folder, say_note)
+            future = _write_future(shipped, windows, folder, log_note)
             page = result.report(name_of(job.data), record.compute, notes, metrics, future)
             (folder / "report.html").write_bytes(page)
-        job.say(f"\nTest scores of epoch {progress.best.number}:\n{format_metrics(metrics)}")
+        job.log(f"\nTest scores of epoch {progress.best.number}:\n{format_metrics(metrics)}")
 
-    team.lead(save_results)
+    group.lead(save_results)
 
 
-def _also_into(notes: list[str], say: Say) -> Say:
-    def say_and_keep(note: str) -> None:
-        say(note)
+def _also_into(notes: list[str], log: Log) -> Log:
+    def log_and_keep(note: str) -> None:
+        log(note)
         notes.append(note.removeprefix("Note: "))
 
-    return say_and_keep
+    return log_and_keep
 
 
 def _score(job: Job, network: Network, windows: Windows, test: Tensor, folder: Path) -> Evaluation:
     count = len(windows.sampled(test))
     if not arrays.wants_arrays(windows, count):
         gigabytes = arrays.array_bytes(windows, count) / 1e9
-        job.say(f"Note: pred.npy and true.npy would take {gigabytes:.1f} GB, and are left out")
+        job.log(f"Note: pred.npy and true.npy would take {gigabytes:.1f} GB, and are left out")
     with arrays.array_files(windows, count, folder) as writer:
-        return Evaluation.run(network, windows, test, job.say is not silent, writer.add)
+        return Evaluation.run(network, windows, test, job.log is not silent, writer.add)
 
 
 def _write_metrics(result: Evaluation, progress: Progress, folder: Path) -> dict[str, Any]:
@@ -231,12 +231,12 @@ def _write_model(plan: Plan, network: Network, scored: Network, folder: Path) ->
 
 
 def _write_future(
-    network: Network, windows: Windows, folder: Path, say: Say
+    network: Network, windows: Windows, folder: Path, log: Log
 ) -> tuple[Tensor, Tensor] | None:
     try:
-        origins, forecast = forecast_future(network, windows, say)
+        origins, forecast = forecast_future(network, windows, log)
     except UserError as error:  # the model is sound, and may forecast from other rows
-        say(f"Note: there is no forecast.csv, since {error}")
+        log(f"Note: there is no forecast.csv, since {error}")
         return None
     (folder / "forecast.csv").write_bytes(csv_bytes(forecast_frame(windows, origins, forecast)))
     if windows.settings.do_predict:
@@ -244,7 +244,7 @@ def _write_future(
     return origins, forecast
 
 
-def _summarise_repeats(folder: Path, count: int, say: Say) -> None:
+def _summarise_repeats(folder: Path, count: int, log: Log) -> None:
     files = (run_folder.repeat_folder(folder, repeat) / "metrics.json" for repeat in range(count))
     scores = [json.loads(file.read_bytes())["test"]["model"] for file in files]
     columns = {key: [one[key] for one in scores] for key in scores[0]}
@@ -256,4 +256,4 @@ def _summarise_repeats(folder: Path, count: int, say: Say) -> None:
     run_folder.write_file(folder / "repeats.json", json_bytes(summary))
     for key, label in (("mse_scaled", "MSE"), ("mae_scaled", "MAE")):
         mean, spread = summary[key]["mean"], summary[key]["deviation"]
-        say(f"Scaled test {label} over {count} seeds: mean {mean:.4g}, deviation {spread:.2g}")
+        log(f"Scaled test {label} over {count} seeds: mean {mean:.4g}, deviation {spread:.2g}")

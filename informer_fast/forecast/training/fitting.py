@@ -48,7 +48,7 @@ def fit(
     progress = trainer.fit(counts_start=True, epochs=0 if is_short else None)
     reseed(windows.settings.seed)
     choose_forecast(network, windows, _sample(windows, validation.unique(), _CHECKED_VALUES), prior)
-    trainer.team.adopt_buffers(network)
+    trainer.group.adopt_buffers(network)
     return progress
 
 
@@ -67,7 +67,7 @@ def refit(trainer: Trainer, windows: Windows, validation: Tensor) -> HybridNetwo
             learning_rate=_REFIT_RATE * settings.learning_rate,
         )
         origins = torch.cat([origins, newest, newest])  # which it has yet to learn
-        further = Trainer(network, windows, origins, validation, trainer.team, trainer.say)
+        further = Trainer(network, windows, origins, validation, trainer.group, trainer.log)
         for number in range(1, windows.settings.train_epochs + 1):
             further.train_epoch(number)
     return network.eval()

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from informer_fast.forecast.data.windows import Windows
 from informer_fast.forecast.models.network import Network
-from informer_fast.forecast.training.process_group import Team
+from informer_fast.forecast.training.process_group import ProcessGroup
 
 
 class Loss:
@@ -37,12 +37,12 @@ class Loss:
 
 
 @torch.no_grad()
-def validate(network: Network, windows: Windows, origins: Tensor, team: Team) -> float:
+def validate(network: Network, windows: Windows, origins: Tensor, group: ProcessGroup) -> float:
     """The mean loss of what is trained: for the default model, its network alone."""
-    team.adopt_buffers(network.eval())
+    group.adopt_buffers(network.eval())
     loss, sums = Loss(windows), windows.values.new_zeros(2, dtype=torch.float64)
-    for batch in windows.batches(team.share(origins)):
+    for batch in windows.batches(group.share(origins)):
         terms, count = loss.terms(network(windows.inputs(batch)), batch)
         sums += torch.stack([terms.sum(dtype=sums.dtype), count])
-    total, count = team.total(sums)
+    total, count = group.total(sums)
     return float(total / count)

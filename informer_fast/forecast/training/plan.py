@@ -39,7 +39,7 @@ from informer_fast.forecast.errors import UserError
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.reading import ReadOptions
 from informer_fast.forecast.runs.record import Record, sort_options
-from informer_fast.forecast.runs.run import Data, Run, Say, own_scaler, read
+from informer_fast.forecast.runs.run import Data, Log, Run, own_scaler, read
 from informer_fast.forecast.settings import HYBRID, NetworkSettings, Settings
 from informer_fast.forecast.training.devices import check_memory, describe_compute
 
@@ -54,7 +54,7 @@ class Plan:
 
 
 def make_plan(
-    data: Data, options: dict[str, Any], parent: Run | None, device: torch.device, say: Say
+    data: Data, options: dict[str, Any], parent: Run | None, device: torch.device, log: Log
 ) -> Plan:
     given, reading = sort_options(options)
     _refuse_misplaced(given, reading, parent)
@@ -68,7 +68,7 @@ def make_plan(
         named = {"targets": given.get("target", ()), "required": given.get("known", ())}
         whole = read(data, _with_named(reading, given), **named)
         targets = choose_targets(whole, given, choose_features(given))
-    say(whole.summary())
+    log(whole.summary())
     table = without_future(whole, targets)
     splits = split_table(table, given)
     if parent:
@@ -99,10 +99,10 @@ def make_plan(
     if parent:
         scaler = _inherit_scaler(table, scaler, parent, notes)
     for note in [*(() if parent else idle_options(given | reading)), *notes]:
-        say(f"Note: {note}")
+        log(f"Note: {note}")
     what = "all columns" if settings.features == "M" else listed(schema.targets)
-    say(f"Forecasting {what}, {settings.pred_len} steps from {settings.seq_len} rows of history")
-    say("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
+    log(f"Forecasting {what}, {settings.pred_len} steps from {settings.seq_len} rows of history")
+    log("Windows: " + ", ".join(f"{n} {part}" for n, part in zip(n_windows, PARTS, strict=True)))
 
     request["digest"] = _digest(whole, parent)
     compute = describe_compute(settings, schema, device)

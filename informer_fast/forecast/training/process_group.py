@@ -1,5 +1,6 @@
 """The processes that train together: this one alone, or all that `torchrun` started."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ _TIMEOUT = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """Only the leader, rank 0, prints and touches the run folder."""
 
     rank: int = 0
@@ -54,6 +55,13 @@ class Team:
             dist.broadcast(buffer, 0)
 
 
+def data_parallel(module: nn.Module) -> nn.Module:
+    """Buffers are left to `adopt_buffers`."""
+    wrap: Any = nn.parallel.DistributedDataParallel
+    is_renamed = "forward_sync_buffers" in inspect.signature(wrap).parameters  # in torch 2.14
+    return wrap(module, **{"forward_sync_buffers" if is_renamed else "broadcast_buffers": False})
+
+
 def process_count() -> int:
     return int(os.environ.get("WORLD_SIZE", 1)) if "RANK" in os.environ else 1
 
@@ -63,15 +71,15 @@ def local_rank() -> int:
 
 
 @contextmanager
-def joined_team(device: torch.device) -> Iterator[Team]:
+def joined_group(device: torch.device) -> Iterator[ProcessGroup]:
     if process_count() == 1:
-        yield Team()
+        yield ProcessGroup()
         return
     is_ours = not dist.is_initialized()
     if is_ours:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_TIMEOUT)
     try:
-        yield Team(dist.get_rank(), dist.get_world_size())
+        yield ProcessGroup(dist.get_rank(), dist.get_world_size())
     finally:
         if is_ours:
             dist.destroy_process_group()

@@ -17,7 +17,7 @@ from informer_fast.forecast.errors import DivergenceError, UserError
 from informer_fast.forecast.models.network import Network
 from informer_fast.forecast.settings import Settings
 from informer_fast.forecast.training.losses import Loss, validate
-from informer_fast.forecast.training.process_group import Team
+from informer_fast.forecast.training.process_group import ProcessGroup, data_parallel
 from informer_fast.graphs import capture
 
 _TYPE2_RATE_AFTER_EPOCH = {2: 5e-5, 4: 1e-5, 6: 5e-6, 8: 1e-6, 10: 5e-7, 15: 1e-7, 20: 5e-8}
@@ -75,17 +75,17 @@ class Trainer:
         windows: Windows,
         train: Tensor,
         validation: Tensor,
-        team: Team,
-        say: Callable[[str], None] | None = None,
+        group: ProcessGroup,
+        log: Callable[[str], None] | None = None,
         save: Callable[[dict[str, Tensor]], None] | None = None,
     ) -> None:
         settings = self.settings = windows.settings
-        self.network, self.windows, self.train, self.team = network, windows, train, team
-        self.say, self._save = say, save
+        self.network, self.windows, self.train, self.group = network, windows, train, group
+        self.log, self._save = log, save
         # A short epoch gets a short validation, of about a tenth of its cost.
         most = max(settings.epoch_steps * settings.batch_size // 4, 512)
         self.validation = thinned(validation, most) if settings.epoch_steps else validation
-        self.batch_size = _whole_batch(settings.batch_size, len(train), team.size)
+        self.batch_size = _whole_batch(settings.batch_size, len(train), group.size)
         # As published, a last partial batch is left out; shuffling changes which windows those are.
         self.steps = min(len(train) // self.batch_size, settings.epoch_steps or len(train))
         if windows.repairs:  # a small file's epoch goes over its windows several times
@@ -97,10 +97,10 @@ class Trainer:
         self._optimizer = _fused_adam(self._parameters, settings.learning_rate)
         self._loss = Loss(windows)
         self._module: nn.Module = network
-        if team.size > 1:
-            self._module = nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        if group.size > 1:
+            self._module = data_parallel(network)
         # The published sampling draws on the host, which a graph would do only once.
-        can_capture = team.size == 1 and settings.sampling != "published"
+        can_capture = group.size == 1 and settings.sampling != "published"
         self.step = capture(self._eager_step) if can_capture else self._eager_step
         self._saved_at = time.monotonic()
 
@@ -136,17 +136,17 @@ class Trainer:
             leave=False,
             unit="step",
             mininterval=0.5,
-            disable=None if self.say else True,  # None: unless it goes to a terminal
+            disable=None if self.log else True,  # None: unless it goes to a terminal
         ) as bar:
             while (first := progress.step) < self.steps:
-                reseed(settings.seed, number, first, self.team.rank)
+                reseed(settings.seed, number, first, self.group.rank)
                 total = self.windows.values.new_zeros(())
                 for step, batch in enumerate(batches[first : first + _ROUND_STEPS], first):
                     _set_rate(self._optimizer, learning_rate(settings, number, step, self.steps))
-                    total += self.step(self.team.share(batch))
+                    total += self.step(self.group.share(batch))
                     bar.update()
                 progress.step = step + 1
-                progress.loss_sum += float(self.team.total(total)) / self.team.size
+                progress.loss_sum += float(self.group.total(total)) / self.group.size
                 mean = progress.loss_sum / progress.step
                 what = f"the training loss by step {progress.step} of epoch {number}"
                 check_finite(mean, what, self.windows)
@@ -168,7 +168,7 @@ class Trainer:
 
     def validation_loss(self) -> float:
         reseed(self.settings.seed)
-        return validate(self.network, self.windows, self.validation, self.team)
+        return validate(self.network, self.windows, self.validation, self.group)
 
     def _finish_epoch(self, number: int, train_loss: float | None) -> None:
         loss = self.validation_loss()
@@ -181,8 +181,8 @@ class Trainer:
         self._tell(f"{trained} validation loss {loss:.4g}")
 
     def _tell(self, line: str) -> None:
-        if self.say:
-            self.say(line)
+        if self.log:
+            self.log(line)
 
     def _save_state(self) -> None:
         if not self._save:

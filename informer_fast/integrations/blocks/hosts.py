@@ -1,12 +1,14 @@
 """Each host's encoder and decoder layers: the names of their parts, and how they call attention."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from informer_fast.integrations.adapter import Call, Layer, has
+from informer_fast.integrations.adapter import Call, Layer, adapter_of, has
 from informer_fast.integrations.blocks.residual import Arguments, Residual
+from informer_fast.integrations.hosts.transformers_informer import Transformers
 from informer_fast.model.fusion import dropout_rate
 
 
@@ -60,6 +62,11 @@ class TransformersEncoder(Residual):
     @classmethod
     def resembles(cls, layer: Layer) -> bool:
         return super().resembles(layer) and has(layer, "dropout", "activation_dropout")
+
+    def install(self, layer: Layer) -> None:
+        super().install(layer)
+        if isinstance(adapter := adapter_of(layer.self_attn), Transformers):
+            replace(adapter, fuses_projections=True).install(layer.self_attn)
 
     def row_names(self) -> Sequence[str]:
         return ("hidden_states", "encoder_hidden_states")[: len(self.attentions)]

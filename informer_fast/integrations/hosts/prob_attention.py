@@ -65,7 +65,7 @@ class Published(Adapter):
         heads = getattr(ancestors[-1], "n_heads", 1) if ancestors else 1
         return replace(self, may_have_one_head=heads == 1)
 
-    def widened(self) -> Adapter:
+    def with_more_calls(self) -> Adapter:
         return replace(self, ignores_extras=True)
 
     def run(self, layer: Layer, call: Call) -> Any:

@@ -68,7 +68,7 @@ class SdpaCaller(Sparsifier):
         if not self.runs_on_rows_alone:
             yield "it could not be probed, so only example= shows whether it makes such calls"
 
-    def widened(self) -> Adapter:
+    def with_more_calls(self) -> Adapter:
         return replace(self, runs_on_rows_alone=True)
 
     def run(self, layer: Layer, call: Call) -> Any:

@@ -37,6 +37,8 @@ _PROBE_WIDTH = 12
 class Transformers(Adapter):
     # Version 5 collects maps with hooks, and tells a layer nothing when the config asks for them.
     config: Any = field(default=None, repr=False)
+    # Set by `layers=True`. Fused projections have only a first derivative.
+    fuses_projections: bool = False
 
     kind = "InformerProbSparseAttention of transformers"
 
@@ -71,10 +73,18 @@ class Transformers(Adapter):
             dropout_p=layer.dropout if layer.training else 0.0,
         )
         projections = [getattr(layer, name) for name in _PROJECTIONS]
-        context = eligibility.begin_linear("cpu", projections, x) if x.is_cpu else None
-        if context and not options.masked and layers.compact_rows_pay(context, x, factor):
-            rows = self._attend_compactly(context, layer, x, projections, options)
-            return self.result(call, rows, None)
+        fuses = self.fuses_projections or not torch.is_grad_enabled()
+        context = eligibility.begin_linear("auto", projections, x) if fuses else None
+        if context and not layer.is_decoder:  # which has no keys and values to hand back
+            of_q, of_k, of_v, back = map(fusion.affine, projections)
+            weights = fusion.Projections(of_q, of_k, of_v, back, layer.num_heads)
+            sample = self.sample(layer, x, (length,))
+            seed = sample.get("seed", None if options.dropout_p else 0)
+            inner = fusion.operator_call(
+                context, weights, options, seed, sample.get("sample_index")
+            )
+            branch, _ = fusion.attention(context, x, x, weights, inner)
+            return self.result(call, fusion.with_bias(branch), None)
         q, k, v = (
             _project(context, x, each).unflatten(2, (layer.num_heads, -1)).transpose(1, 2)
             for each in projections[:3]
@@ -88,21 +98,6 @@ class Transformers(Adapter):
 
     def result(self, call: Call, out: Tensor, keys_and_values: Any) -> tuple[Any, ...]:
         return out, None
-
-    def _attend_compactly(
-        self,
-        context: layers.Context,
-        layer: Layer,
-        x: Tensor,
-        projections: list[nn.Linear],
-        options: Options,
-    ) -> Tensor:
-        sample = self.sample(layer, x, (x.shape[1],))
-        seed = sample.get("seed", None if options.dropout_p else 0)
-        seed = context.draw_seed() if seed is None else seed
-        q, k, v, out = map(fusion.affine, projections)
-        call = layers.Call(layer.num_heads, options, seed, sample.get("sample_index"))
-        return fusion.as_product(layers.attend_and_project(context, x, q, k, v, out, call))
 
     def _fuses(self, layer: Layer, call: Call, x: Tensor, cache: Any) -> bool:
         wants_map = call.get("output_attentions")

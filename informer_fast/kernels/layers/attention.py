@@ -15,6 +15,7 @@ from informer_fast.kernels.layers.context import Context
 from informer_fast.kernels.layers.derivatives import Gradients, Layer, first_order
 from informer_fast.kernels.layers.interface import Kernels
 from informer_fast.kernels.padding import UNPADDED, Padding, plan_padding
+from informer_fast.kernels.prepared import Prepared, gather_inputs
 
 
 class Call(NamedTuple):
@@ -27,12 +28,12 @@ class Call(NamedTuple):
 
     def prepare(
         self, q: Tensor, k: Tensor, v: Tensor, padding: Padding = UNPADDED
-    ) -> tuple[dispatch.Prepared, problem.Inputs]:
+    ) -> tuple[Prepared, problem.Inputs]:
         padded = padding is not UNPADDED
         index = None if padded else self.sample_index  # only `exact_call` has both
         shape = None if index is None else index.shape
         prepared = dispatch.prepare(q, k, v, shape, self.options, padded)
-        return prepared, dispatch.gather_inputs(q, k, v, self.seed, index, *padding)
+        return prepared, gather_inputs(q, k, v, self.seed, index, *padding)
 
 
 def exact_call(context: Context, heads: int, q_len: int, causal: bool, dropout_p: float) -> Call:
@@ -100,7 +101,7 @@ class _Attend(Layer):
             grad, out = grad.transpose(1, 2), out.transpose(1, 2)
         q, k, v = _heads_first(packed, prepared.plan.heads)
         prepared.kernels.backward(
-            dispatch.gather_inputs(q, k, v, seed, None, *padding),
+            gather_inputs(q, k, v, seed, None, *padding),
             problem.Outputs(out, selected, lse),
             problem.Gradients(grad, *_heads_first(grads, prepared.plan.heads)),
         )

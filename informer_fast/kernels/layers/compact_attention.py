@@ -24,10 +24,10 @@ from informer_fast.kernels.layers.linear import as_matrix, parts
 _cached_row_count = lru_cache(row_count)
 
 
-def compact_rows_pay(context: Context, x: Tensor, factor: int) -> bool:
+def compact_rows_pay(context: Context, x: Tensor, options: Options) -> bool:
     """Whether enough of the queries of `x` `[B,L,C]` go unselected to pay for moving the others."""
     batch, length, width = x.shape
-    skipped = length - 2 * _cached_row_count(length, factor)
+    skipped = length - 2 * _cached_row_count(length, options.factor, options.n_top)
     return context.kernels.pays_to_skip(batch * skipped * width**2)
 
 

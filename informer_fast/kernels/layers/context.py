@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import sampler
+from informer_fast.kernels import sampler, torch_private
 from informer_fast.kernels.arguments import Seed
 from informer_fast.kernels.layers.interface import Kernels, Mask
 from informer_fast.kernels.modes import materialized
@@ -79,7 +79,7 @@ class Context:
             self._rounded_weights = self.kernels.empty((spans[-1][1],), self.kernels.dtype)
             with torch.no_grad():
                 copies = self._rounded_weights.split_with_sizes(sizes)
-                torch._foreach_copy_(copies, [weight.view(-1) for weight in weights])
+                torch_private.copy_all(copies, [weight.view(-1) for weight in weights])
 
     def stacked(self, *weights: Tensor) -> Tensor:
         """Their rows, one after another, for products. It is called with autograd off."""

@@ -25,11 +25,12 @@ raise SystemExit(pytest.main(["-qxs", "-p", "no:cacheprovider", "-k", "cpu", *fi
 
 SHORT_VALUES = """
 import torch
+from informer_fast.kernels.prepared import gather_inputs
 from informer_fast.kernels import dispatch
 from informer_fast.kernels.arguments import Options
 q = torch.ones(1, 1, 70, 16)
 prepared = dispatch.prepare(q, q, q, None, Options(backend="cpu"))
-prepared.forward(dispatch.gather_inputs(q, q, q[:, :, 1:].clone(), 0, None, None))
+prepared.forward(gather_inputs(q, q, q[:, :, 1:].clone(), 0, None, None))
 """
 
 

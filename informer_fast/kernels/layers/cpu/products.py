@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from informer_fast.kernels import cpu, native
+from informer_fast.kernels import cpu, native, torch_private
 from informer_fast.kernels.layers.cpu.launch import empty, run
 
 # A oneDNN call costs tens of microseconds more than a BLAS one.
@@ -22,9 +22,7 @@ _FEW_COLUMNS = 32
 def multiplies_natively(dtype: torch.dtype) -> bool:
     if dtype == torch.float32 or not torch.backends.mkldnn.is_available():
         return dtype == torch.float32
-    if dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return torch.ops.mkldnn._is_mkldnn_fp16_supported()
+    return torch_private.onednn_multiplies[dtype]()
 
 
 @cache
@@ -37,13 +35,13 @@ def blas_is_untuned() -> bool:
 def onednn_is_wider() -> bool:
     """oneDNN goes by the instruction set alone."""
     has_avx512 = "avx512" in cpu.instruction_sets()
-    return has_avx512 and blas_is_untuned() and torch.backends.mkldnn.is_available()
+    return has_avx512 and blas_is_untuned() and torch_private.onednn_linear is not None
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     thin = _is_thin(a, b)
     if not thin and _suits_onednn(a, b):
-        result = torch.ops.mkldnn._linear_pointwise(_by_rows(a), b.T, bias, "none", [], "")
+        result = torch_private.onednn_linear(_by_rows(a), b.T, bias, "none", [], "")
         return result if out is None else out.copy_(result)
     if out is None:
         out = empty((a.shape[0], b.shape[1]), a.dtype)

@@ -1,0 +1,1 @@
+"""Forecast errors, and what ProbSparse costs in accuracy."""

@@ -1,0 +1,1 @@
+"""What every suite shares: settings, timers, memory probes and the report."""

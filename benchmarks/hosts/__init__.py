@@ -1,0 +1,1 @@
+"""Other codebases before and after `swap`."""

@@ -1,0 +1,1 @@
+"""The whole model beside its peers."""
