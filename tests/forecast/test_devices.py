@@ -65,14 +65,15 @@ def test_the_calls_checked_are_those_that_training_makes(install_cuda, monkeypat
 
 
 @needs_interpreter
-def test_training_along_the_triton_route_gives_the_cpu_s_scores(workspace):
+def test_training_along_the_triton_route_gives_the_cpu_s_losses(workspace):
+    """Scores would differ: Adam moves the bias before a BatchNorm by the sign of its rounding."""
     options = {"model": "informer", "seq_len": 16, "factor": 1, "n_heads": 1, "dropout": 0}
     options |= {"batch_size": 6, "learning_rate": 0.01}
     cpu, triton = (
-        tiny_run(small_frame(56), backend=backend, **options).metrics["test"]["model"]
+        tiny_run(small_frame(56), backend=backend, **options).metrics["epochs"][-1]["train_loss"]
         for backend in ("cpu", "triton")
     )
-    assert triton == pytest.approx(cpu, rel=1e-3)
+    assert triton == pytest.approx(cpu, rel=1e-5)
 
 
 def test_a_container_s_memory_limit_counts(monkeypatch):

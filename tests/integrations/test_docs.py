@@ -15,7 +15,9 @@ from tests.integrations.parity import needs, randn
 from tests.model.steps import fused_functions
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = "".join((DOCS / x).read_text(encoding="utf-8") for x in ("swap.md", "sparsify.md", "swap-layers.md"))
+PAGES = "".join(
+    (DOCS / x).read_text(encoding="utf-8") for x in ("swap.md", "sparsify.md", "swap-layers.md")
+)
 ROWS = randn(2, 40, 16)
 
 

@@ -20,6 +20,7 @@ def network(name="Informer", **options):
     from neuralforecast import models
 
     sizes = {"h": 30, "input_size": 60, "hidden_size": 16, "windows_batch_size": 8}
+    sizes["num_lr_decays"] = 1  # torch 2.16 refuses the schedule that the default gives
     return getattr(models, name)(**sizes, max_steps=3, accelerator="cpu", **QUIET, **options)
 
 

@@ -141,7 +141,7 @@ def _unformat(
         context.conventions.setdefault("unit_suffixes", []).append(fold(name))
         parts = [(number, "", multiple + unit) for number, multiple, unit in parts]
     units: Counter[str] = Counter()
-    for (*_, unit), count in zip(parts, np.bincount(encoded.indices), strict=True):
+    for (*_, unit), count in zip(parts, np.bincount(encoded.indices).tolist(), strict=True):
         units[unit] += count
     usual, count = units.most_common(1)[0]
     usual = usual if 2 * count > filled else ""  # or else a slip such as "12o" would be a unit

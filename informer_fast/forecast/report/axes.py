@@ -51,7 +51,7 @@ def time_ticks(times: pd.Index) -> Ticks:
         changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
         if len(changes) >= 2:
             every = math.ceil(len(changes) / _MOST_TICKS)
-            return {int(position): labels[position] for position in changes[::every]}
+            return {position: labels[position] for position in changes[::every].tolist()}
     return {0: str(times[0])}
 
 

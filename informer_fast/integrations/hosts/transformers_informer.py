@@ -73,7 +73,7 @@ class Transformers(Adapter):
             dropout_p=layer.dropout if layer.training else 0.0,
         )
         projections = [getattr(layer, name) for name in _PROJECTIONS]
-        fuses = self.fuses_projections or not torch.is_grad_enabled()
+        fuses = self.fuses_projections or not (layer.training or torch.is_grad_enabled())
         context = eligibility.begin_linear("auto", projections, x) if fuses else None
         if context and not layer.is_decoder:  # which has no keys and values to hand back
             of_q, of_k, of_v, back = map(fusion.affine, projections)

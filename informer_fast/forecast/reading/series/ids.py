@@ -130,7 +130,8 @@ def _labels(
         apart, together = ((gaps_within(times, c) == 0).sum() for c in (codes, groups[codes]))
         if together > apart:
             return codes, texts
-    commonest = {groups[i]: texts[i] for i in np.argsort(np.bincount(codes), kind="stable")}
-    other = next(i for i, text in enumerate(texts) if text != commonest[groups[i]])
-    context.notes.append(f"Took {texts[other]!r} and {commonest[groups[other]]!r} for one series.")
+    commonest = {int(groups[i]): texts[i] for i in np.argsort(np.bincount(codes), kind="stable")}
+    pairs = zip(texts, (commonest[group] for group in groups.tolist()), strict=True)
+    other, usual = next(pair for pair in pairs if pair[0] != pair[1])
+    context.notes.append(f"Took {other!r} and {usual!r} for one series.")
     return groups[codes], [commonest[group] for group in range(len(keys))]

@@ -133,11 +133,14 @@ def _assemble(parts: dict[str, np.ndarray]) -> np.ndarray:
     whole = {part: np.where(valid, values, 1).astype(np.int64) for part, values in parts.items()}
     month = 3 * whole["quarter"] - 2 if "quarter" in whole else whole.get("month", 1)
     months = (12 * (whole["year"] - 1970) + month - 1).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (whole.get("day", whole.get("day_of_year", 1)) - 1)
+    day = np.timedelta64(1, "D")
+    days = months.astype("datetime64[D]") + day * (
+        whole.get("day", whole.get("day_of_year", 1)) - 1
+    )
     if "day" in whole:
         valid &= days.astype("datetime64[M]") == months
     if "week" in whole:  # ISO: the first week is the one with 4 January
-        days = np.busday_offset(days + 3, whole["week"] - 1, roll="backward", weekmask="Mon")
+        days = np.busday_offset(days + 3 * day, whole["week"] - 1, roll="backward", weekmask="Mon")
     wall = days.astype("datetime64[us]")
     for part, per_hour in (("hour", 1), ("minute", 60), ("second", 3600)):
         if part in parts:
