@@ -67,7 +67,7 @@ def reseed(*keys: int) -> None:
 
 
 class Trainer:
-    """`say` prints a line, or is None for silence. `save` is given each state to resume from."""
+    """`log` prints a line, or is None for silence. `save` is given each state to resume from."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from informer_fast import doctor
+from informer_fast.cli import doctor
 from informer_fast.kernels.layers import backends, selfcheck
 from tests.kernels.layers.conftest import TRITON
 
