@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -20,3 +20,4 @@ jobs:
       - name: Make room for two builds of torch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
+      - run: make test TESTS="-m slow"

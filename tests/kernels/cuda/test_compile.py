@@ -23,6 +23,7 @@ BUILDS.append(("BFloat16", True, "sm_90"))  # of the general kernels only these,
 
 
 @pytest.mark.parametrize(("element", "general", "architecture"), BUILDS)
+@pytest.mark.slow
 def test_kernels_use_tensor_cores_without_spills_or_atomics(
     element, general, architecture, tmp_path
 ):

@@ -27,7 +27,9 @@ def check_fits(kernels, capability):
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-@pytest.mark.parametrize("head_size", [16, 32, 64, 128])
+@pytest.mark.parametrize(
+    "head_size", [64, *(pytest.param(x, marks=pytest.mark.slow) for x in (16, 32, 128))]
+)
 @pytest.mark.parametrize(
     "call", [{}, {"dtype": torch.float16, "masked": True}], ids=["encoder", "decoder"]
 )
@@ -47,6 +49,7 @@ def test_usual_calls_use_tensor_cores_and_do_not_spill(measure, capability, head
     [EVERY_OPTION, {"dtype": torch.float32}, {"dtype": torch.float32, **EVERY_OPTION}],
     ids=["half_every_option", "float", "float_every_option"],
 )
+@pytest.mark.slow
 def test_the_widest_head_of_each_tile_choice_fits(measure, capability, head_size, call):
     check_fits(measure(capability, head_size=head_size, **call), capability)
 
@@ -62,6 +65,7 @@ RARE_CALLS = {
 
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("name", RARE_CALLS)
+@pytest.mark.slow
 def test_rare_calls_fit(measure, capability, name):
     check_fits(measure(capability, **RARE_CALLS[name]), capability)
 
@@ -73,6 +77,7 @@ def test_a_padded_call_keeps_its_asynchronous_copies_and_does_not_spill(measure)
 
 
 @pytest.mark.parametrize("capability", [75, 100, 120])
+@pytest.mark.slow
 def test_older_and_newer_cards(measure, capability):
     check_fits(measure(capability, dtype=torch.float16, **DECODER), capability)
 
