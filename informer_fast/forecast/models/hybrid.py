@@ -21,7 +21,8 @@ from informer_fast.forecast.models.network import Network, PublishedNetwork
 from informer_fast.forecast.models.patches import PatchInformer
 from informer_fast.forecast.settings import HYBRID, Settings
 
-MEMBERS = ("smoothing", "linear", "last_value", "seasonal_naive", "weekly_naive", "network")
+_NAIVE = "last_value", "moving_average", "seasonal_naive", "weekly_naive"
+MEMBERS = ("smoothing", "linear", *_NAIVE, "network")
 _LEAST_VARIANCE, _LEAST_INPUT_VARIANCE = 0.01, 0.1  # of a window, in scaled units
 _FARTHEST_INPUT = 6.0  # in deviations; a rare category lies much further out
 # Starting from only part of the linear forecast, the network makes other errors, so blends gain.

@@ -21,8 +21,8 @@ _SAMPLED_VALUES, _CHECKED_VALUES = 2**21, 2**22
 _LEAST_SHIFTS = (5.0, 8.0, 12.0, 20.0, 40.0)
 _REFIT_RATE = 0.5
 # The members that a blend may have, each with its share where the validation rows cannot tell.
-_PRIOR = {"linear": 0.4, "network": 0.6, "smoothing": 0.0, "last_value": 0.0}
-_SHORT_PRIOR = {"smoothing": 1.0, "last_value": 0.0}
+_PRIOR = {"linear": 0.4, "network": 0.6, "smoothing": 0.0}
+_SHORT_PRIOR = {"smoothing": 1.0}
 
 
 def fit(
@@ -44,7 +44,8 @@ def fit(
         # These have so few parameters that the training rows can judge them too.
         prior, validation = _SHORT_PRIOR, torch.cat([train, validation])
     seasons = zip(("seasonal_naive", "weekly_naive"), network.seasons, strict=False)
-    prior = prior | {name: 0.0 for name, rows in seasons if 1 < rows <= windows.settings.seq_len}
+    repeats = [name for name, rows in seasons if 1 < rows <= windows.settings.seq_len]
+    prior = prior | dict.fromkeys(["last_value", "moving_average", *repeats], 0.0)
     progress = trainer.fit(counts_start=True, epochs=0 if is_short else None)
     reseed(windows.settings.seed)
     choose_forecast(network, windows, _sample(windows, validation.unique(), _CHECKED_VALUES), prior)
