@@ -83,7 +83,8 @@ def main(argv: list[str] | None = None) -> int:
     options = vars(parser.parse_args(argv))
     names = options.pop("suites") or DEFAULT_SUITES[: 1 if options["quick"] else None]
     options["backends"] = options["backends"] or contenders.KERNEL_BACKENDS[options["device"]]
-    settings = Settings(**{k: tuple(v) if isinstance(v, list) else v for k, v in options.items()})
+    options |= {name: tuple(x) for name, x in options.items() if isinstance(x, list)}
+    settings = Settings(**options)
     if settings.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch sees no CUDA device")
     if min(settings.lengths, default=3) < 3 or min(settings.rounds, settings.seeds) < 1:

@@ -59,7 +59,7 @@ def read_text(path: Path, context: Context) -> Cells:
         added = pa.array([row[i] if i < len(row) else "" for row in fitted], pa.string())
         columns[i] = column = trimmed(pa.chunked_array([*column.chunks, added]))
         if given and i >= len(given) and (filled := is_filled(column)).any():
-            raise _too_wide(numbers[filled.argmax()], len(names), len(given))
+            raise _too_wide(int(numbers[filled.argmax()]), len(names), len(given))
         # A stray quote makes one cell of all the lines up to the next, and they would be lost.
         if has_quotes and (swallowed := matches(column, whole_row)).any():
             raise UserError(f"line {numbers[swallowed.argmax()]} {_OPEN_QUOTE}")

@@ -79,7 +79,8 @@ def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool) ->
     may_be_spelled = matches(text, r"\d") if np.isnat(wall).all() else is_iso
     rest = np.flatnonzero(np.isnat(wall) & may_be_spelled)
     if len(rest):
-        wall[rest] = _parse_spelled(text.take(rest), lambda i: quote(rest[i]), context, has_clock)
+        spelled = text.take(rest)
+        wall[rest] = _parse_spelled(spelled, lambda i: quote(int(rest[i])), context, has_clock)
     if offsets is not None and len(pd.unique(offsets)) > 2:
         ends = pd.DatetimeIndex(wall + offsets).dropna()
         # 06:00-07:00 looks like an offset, but one that keeps pace with the time of day.
