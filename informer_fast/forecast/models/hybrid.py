@@ -25,8 +25,6 @@ _NAIVE = "last_value", "moving_average", "seasonal_naive", "weekly_naive"
 MEMBERS = ("smoothing", "linear", *_NAIVE, "network")
 _LEAST_VARIANCE, _LEAST_INPUT_VARIANCE = 0.01, 0.1  # of a window, in scaled units
 _FARTHEST_INPUT = 6.0  # in deviations; a rare category lies much further out
-# Starting from only part of the linear forecast, the network makes other errors, so blends gain.
-_LINEAR_SHARE = 0.5
 _LINEAR_RATE = 0.1  # how fast the network's copy of the ridge learns, against its other weights
 _EFFECT_WIDTH, _COLUMN_DROPOUT = 32, 0.2
 
@@ -53,9 +51,7 @@ class HybridNetwork(Network):
             nn.Buffer(torch.zeros(settings.seq_len, steps)) for _ in range(3)
         )
         self.effects = nn.Buffer(torch.zeros(n_known, n_targets))
-        self.bounds = nn.Buffer(
-            torch.zeros(2, len(schema.columns))
-        )  # the lowest and highest values
+        self.bounds = nn.Buffer(torch.zeros(2, len(schema.columns)))  # the lowest and the highest
         self.is_nonnegative = nn.Buffer(torch.zeros(n_targets))
         self.least_shift = nn.Buffer(torch.tensor(torch.inf))  # as `level_shift` measures it
         self.blend = nn.Buffer(torch.zeros(n_targets, len(MEMBERS)))
@@ -64,6 +60,7 @@ class HybridNetwork(Network):
         # From the forecast to each quantile, in units of the network's spread.
         self.calibration = nn.Buffer(normal.repeat(steps, n_targets, 1))
         self.ridge_change = nn.Parameter(torch.zeros_like(self.ridge))
+        self.cycle = nn.Parameter(torch.zeros(marks, n_targets))  # what the calendar adds
         if n_known:
             first, last = (
                 nn.Linear(n_known + marks, _EFFECT_WIDTH),
@@ -151,6 +148,9 @@ class HybridNetwork(Network):
     def _inputs(self, window: Window) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
         """What the Informer reads, and the base and the unit of what it gives."""
         history, effects = self.without_effects(window, curved=True)
+        varies = history.amax(1, keepdim=True) > history.amin(1, keepdim=True)
+        cycle, seq_len = window.marks @ self.cycle * varies, self.settings.seq_len
+        history, effects = history - cycle[:, :seq_len], effects + cycle[:, seq_len:]
         linear = extend(history, self.ridge + _LINEAR_RATE * self.ridge_change)
         own, mean, variance = self._normalised(torch.cat([history, linear], dim=1), _LEAST_VARIANCE)
         others = own[..., :0]
@@ -167,7 +167,8 @@ class HybridNetwork(Network):
             others = torch.cat([self._normalised(rows, _LEAST_INPUT_VARIANCE)[0], rows], dim=2)
             kept = F.dropout(torch.ones_like(others[:, :1]), _COLUMN_DROPOUT, self.training)
             others = others.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT) * kept
-        base = mean + _LINEAR_SHARE * (linear - mean) + effects
+        # Starting from the mean and not from `linear`, it makes other errors, so blends gain.
+        base = mean + effects
         unit = (variance + _LEAST_VARIANCE).sqrt() * (variance > 0)  # a constant stays as it is
         return (own, others, window.marks), base[..., None], unit[..., None]
 

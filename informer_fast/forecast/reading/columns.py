@@ -88,7 +88,7 @@ def _accept(cells: Cells, name: str, numbers: Numbers, context: Context) -> np.n
 
 def _is_counter(values: np.ndarray, order: np.ndarray) -> bool:
     """Whether it rises by one from row to row, of the file or of a series, but for a few gaps."""
-    rises = (np.diff(values[:5000]), np.diff(values[order[:5000]]))
+    rises = [np.diff(rows) for rows in (values[:5000], values.take(order[:5000]))]
     return any(len(rise) >= 20 and (rise > 0).all() and (rise == 1).mean() > 0.9 for rise in rises)
 
 

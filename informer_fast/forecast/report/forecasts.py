@@ -72,8 +72,8 @@ def draw_forecasts(data: ReportData, candidates: Sequence[ForecastWindow]) -> Fo
             mark=history_rows - 1,
             most_points=most_points,
         )
-        scored = np.isfinite(truth) & np.isfinite(forecast)
-        errors = np.abs(forecast[scored] - truth[scored])
+        errors = abs(forecast - truth)
+        errors = errors[np.isfinite(errors)]
         return Panel(chart, float(errors.mean()) if errors.size else None)
 
     windows = []

@@ -125,7 +125,10 @@ def fill_grid(
     values = np.full((len(grid.times), len(numbers) + len(labels)), np.nan)
     for start in range(0, len(order), 1 << 13):  # in blocks that stay in the cache
         rows = slice(start, start + (1 << 13))
-        values[grid.slots[rows]] = np.column_stack([c[order[rows]] for c in numbers + labels])
+        chosen: np.ndarray = order[rows]
+        block: list[np.ndarray] = [column.take(chosen) for column in numbers + labels]
+        stacked = np.column_stack(block)
+        values[grid.slots[rows]] = stacked
     rule = context.choice("repeats")
     if not (again := np.diff(grid.slots) == 0).any():
         return values
