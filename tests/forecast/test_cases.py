@@ -73,7 +73,12 @@ class Case(NamedTuple):
 CASES = {
     "level rises": Case(lambda: plus(daily(), DAYS - 20, 50), WEEK + 50, 3),
     "level just fell": Case(lambda: plus(daily(), DAYS - 4, -30), WEEK - 30, 3),
-    "new pattern": Case(lambda: plus(daily(), DAYS - 140, WEEK[::-1] - WEEK), WEEK[::-1]),
+    # It changes within the validation rows, where a network that is barely trained looks no worse.
+    "new pattern": Case(
+        lambda: plus(daily(), DAYS - 140, WEEK[::-1] - WEEK),
+        WEEK[::-1],
+        options={"d_model": 64, "train_epochs": 12, "epoch_steps": 20, "batch_size": 128},
+    ),
     "newer pattern": Case(lambda: plus(daily(), DAYS - 91, WEEK[::-1] - WEEK), WEEK[::-1], 2),
     "early spike": Case(lambda: daily({100: 4000}), note="4000 in 'y' at 2021-04-14"),
     "validation spike": Case(lambda: daily({420: -3000}), note="-3000 in 'y'"),

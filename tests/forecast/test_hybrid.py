@@ -71,7 +71,7 @@ def test_a_real_spike_stays_in_the_scores():
 def test_few_horizons_keep_a_blend_near_its_prior_unless_a_baseline_wins(
     linear, network, horizons, share
 ):
-    products = torch.tensor([99.0, linear, 99, 99, 99, network]).diag()[None].double()
+    products = torch.tensor([99.0, linear, 99, 99, 99, 99, network]).diag()[None].double()
     blend = best_blend(products, {"linear": 0.4, "network": 0.6}, horizons)
     assert blend[0, MEMBERS.index("network")] == pytest.approx(share, abs=0.01)
 

@@ -58,8 +58,9 @@ def refit(trainer: Trainer, windows: Windows, validation: Tensor) -> HybridNetwo
     network, settings = copy.deepcopy(trainer.network), windows.settings
     assert isinstance(network, HybridNetwork)
     origins = windows.origins([range(len(series.times)) for series in windows.table.series])
-    newest = origins[~torch.isin(origins, torch.cat([trainer.train, validation]))]
-    _fit_linear(network, windows, trainer.train, validation, origins)
+    older = torch.cat([trainer.train, validation])
+    newest = origins[~torch.isin(origins, older)]
+    _fit_linear(network, windows, older, newest, origins)
     _fit_smoothing(network, windows, trainer.train, newest)
     if network.blend[:, -1].any():
         windows.settings = replace(
