@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -299,8 +300,13 @@ def test_a_run_is_replaced_only_on_request_and_never_with_other_files(capsys):
     assert not Path("run/repeat_1").exists()
 
 
+def test_version(capsys):
+    assert command("--version") == 0
+    assert capsys.readouterr().out == f"informer-fast {version('informer_fast')}\n"
+
+
 def test_doctor_s_status_is_the_command_s(monkeypatch):
-    monkeypatch.setattr("informer_fast.doctor.run", lambda: 1)
+    monkeypatch.setattr("informer_fast.cli.doctor.run", lambda: 1)
     assert cli.main(["doctor"]) == 1
 
 

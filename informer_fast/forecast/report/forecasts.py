@@ -72,8 +72,8 @@ def draw_forecasts(data: ReportData, candidates: Sequence[ForecastWindow]) -> Fo
             mark=history_rows - 1,
             most_points=most_points,
         )
-        errors = abs(forecast - truth)
-        errors = errors[np.isfinite(errors)]
+        scored: np.ndarray = np.isfinite(truth) & np.isfinite(forecast)
+        errors = abs(forecast[scored] - truth[scored])
         return Panel(chart, float(errors.mean()) if errors.size else None)
 
     windows = []

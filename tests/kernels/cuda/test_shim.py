@@ -43,7 +43,6 @@ def planted(directory, *faults):
     return tree
 
 
-@pytest.mark.slow
 def test_shared_cases_are_clean_under_the_sanitizers():
     selection = "shim-whole-forward or shim-cluster-reverse or shim-split-reverse"
     result = run_shared_cases(host.build(SANITIZED), selection, sanitized=True)
@@ -58,7 +57,6 @@ def test_a_removed_barrier_is_caught_in_both_orders(tmp_path):
         assert "AssertionError: grad_q" in result.stdout
 
 
-@pytest.mark.slow
 def test_a_late_wait_and_a_missing_one_are_caught(tmp_path):
     wait, later = "  wait_for_earlier_kernels();\n", "  if (block.step.phases != kMergeQueries)"
     late = ("backward.cuh", wait, ""), ("backward.cuh", later, wait + later)
@@ -73,7 +71,6 @@ def test_a_late_wait_and_a_missing_one_are_caught(tmp_path):
         assert error in result.stderr
 
 
-@pytest.mark.slow
 def test_a_load_one_row_too_far_is_caught(tmp_path):
     tree = planted(
         tmp_path, ("tile.cuh", "return span.row(tile, r);", "return span.row(tile, r) + 1;")
