@@ -46,7 +46,7 @@ def test_the_stand_in_and_its_swapped_copy_give_the_published_codes_outputs(monk
         heads = [case[name].double().transpose(1, 2) for name in "qkv"]
         for each in (layer, swapped(layer)):
             with monkeypatch.context() as patch:
-                patch.setattr(torch, "randint", lambda *_, x=options["sample_index"]: x)
+                patch.setattr(torch, "randint", lambda *_, x=options["sample_index"], **__: x)
                 out, _ = each(*heads, None)
             assert_close(out.transpose(1, 2).float(), case["out"])
 

@@ -18,7 +18,7 @@ class PublishedEncoder(Residual):
     kind = "encoder layer of the published code or a copy"
     attentions: ClassVar[tuple[str, ...]] = ("attention",)
     norms: ClassVar[tuple[str, ...]] = "norm1", "norm2"
-    products, product_kind, dropouts = ("conv1", "conv2"), nn.Conv1d, ("dropout",)
+    products, dropouts = ("conv1", "conv2"), ("dropout",)
 
     def extras(self) -> Sequence[str]:
         count = len(self.attentions)

@@ -34,12 +34,11 @@ class Residual(Block):
     norms: ClassVar[tuple[str, ...]]
     activation: ClassVar[str] = "activation"
     dropouts: ClassVar[tuple[str, ...]] = ()  # those that are modules
-    product_kind: ClassVar[type[nn.Module]] = nn.Linear
 
     def __init_subclass__(cls) -> None:
         cls.other_children = *cls.attentions, cls.activation
         cls.parts = {
-            **dict.fromkeys(cls.products, (cls.product_kind,)),
+            **dict.fromkeys(cls.products, (nn.Linear, nn.Conv1d)),
             **dict.fromkeys(cls.norms, (nn.LayerNorm,)),
             **dict.fromkeys(cls.dropouts, (nn.Dropout,)),
         }
