@@ -34,7 +34,7 @@ def choose_features(given: Mapping[str, Any]) -> str:
 def choose_settings(
     given: Mapping[str, Any], schema: Schema, splits: Sequence[Split], ages: Sequence[np.ndarray]
 ) -> Settings:
-    """`ages` has `rows_since_value` for each series. No value of a test row has any say."""
+    """`ages` has `rows_since_value` for each series. Test values never affect the result."""
     season = season_length(schema.step, schema.rows_by_weekday)
     chosen = {"features": choose_features(given), "season": season, **given}
     if chosen.get("model", HYBRID) != HYBRID:

@@ -87,7 +87,7 @@ class _Cycle(NamedTuple):
     seconds: float
     phase: Callable[[_Calendar], Tensor]  # from 0 to 1
     harmonics: int
-    # Seen fewer times than this, a cycle only tells the network which training rows it is reading.
+    # With fewer repeats in the training rows, the network would use the cycle to memorise them.
     fewest_repeats: float
 
 

@@ -40,7 +40,7 @@ def filled(rows: Tensor, season: int) -> Tensor:
 
 
 def is_huge(rows: Tensor, least_range: float = 0.0) -> Tensor:
-    """The ordinary cells are all but the two highest, the two lowest, and 1% more at each end."""
+    """Outliers, judged by the range without the two highest and lowest cells and 1% more."""
     rank = min(3 + rows.shape[1] // 100, rows.shape[1])
     high, low = (
         sign * (sign * rows).where(~rows.isnan(), -torch.inf).topk(rank, 1).values[:, -1:]
@@ -61,7 +61,7 @@ def stray_cells(values: Tensor, season: int) -> Tensor:
 
 
 def level_shift(rows: Tensor, season: int) -> tuple[Tensor, Tensor]:
-    """What brings the rows before the clearest change of level to the new one; and how clear it is.
+    """The offsets that move earlier rows to the latest level, and the shift's significance.
 
     After a change, a season of rows differs from the season before by one amount. The second
     result, `[B,1,columns]`, is that amount in deviations of the same measure elsewhere in the rows.

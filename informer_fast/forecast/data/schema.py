@@ -50,7 +50,7 @@ class Schema:
         facts, zone = table.describe(), table.clock and table.clock.zone
         each = zip(table.series, splits, strict=True)
         learned = [series.times[: split.validation] for series, split in each]
-        if table.time_columns:  # the weights know these times from whichever series had them
+        if table.time_columns:  # the weights are shared, so any series' training times count
             learned = [learned[0].append(learned[1:])]
         periods = [[_plain(times.min()), _plain(times.max())] for times in learned]
         return cls(
@@ -105,7 +105,7 @@ class Schema:
             return [0]
         exact = {name: number for number, name in enumerate(self.series)}
         names = [series.name for series in table.series]
-        # Another spelling counts only if it is that of one series on each side.
+        # A differently spelled label matches only if the match is unique both ways.
         ours, theirs = (Counter(map(_label_key, side)) for side in (self.series, names))
         keys = enumerate(map(_label_key, self.series))
         alike = {key: number for number, key in keys if ours[key] == theirs[key] == 1}

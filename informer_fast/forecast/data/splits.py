@@ -74,7 +74,7 @@ def _split_together(
 ) -> list[Split]:
     times = group[0].times.append([series.times for series in group[1:]]).sort_values()
     train, validation, rows = split_rows(len(times))
-    # A cut that is left open divides the other's rows as the default does.
+    # With one cut given, the other keeps the default proportion of the remaining rows.
     if validation_from:
         train = _rows_before(table.as_written(times), validation_from, "--validation_from")
         validation = train + (rows - train) // 3
@@ -171,7 +171,7 @@ def explain_no_windows(part: str, splits: Sequence[Split], settings: Settings) -
     most_history = min(seq_len, split.train - most_ahead)
     if most_history < seq_len:  # leave more than one window to learn from
         most_history = (most_history + 1) // 2
-    # Only what must change: naming a history that was chosen for the user would pin it.
+    # Suggest only flags that must change, so that an automatic --seq_len stays automatic.
     fits = [f"--seq_len {most_history}"] * (most_history < seq_len)
     fits += [f"--pred_len {most_ahead}"] * (most_ahead < pred_len)
     fits += [f"--label_len {most_history // 2}"] * (settings.label_len > most_history)

@@ -114,7 +114,7 @@ class Windows:
     def _seconds(self) -> Tensor:
         times, clock = self.times, self.table.clock
         if self.settings.model == HYBRID and clock and isinstance(clock.zone, str):
-            # People keep to the local clock. Bare offsets give no rule for it in other files.
+            # Daily patterns follow local time. Bare UTC offsets give no rule for later files.
             times = clock.local(times).tz_localize(None)
         return epoch_seconds(times)
 

@@ -146,7 +146,7 @@ class HybridNetwork(Network):
         return base + deviation * output[..., :1], deviation * F.softplus(output[..., -1:])
 
     def _inputs(self, window: Window) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
-        """What the Informer reads, and the base and the unit of what it gives."""
+        """The Informer's inputs, and the offset and scale of its output."""
         history, effects = self.without_effects(window, curved=True)
         varies = history.amax(1, keepdim=True) > history.amin(1, keepdim=True)
         cycle, seq_len = window.marks @ self.cycle * varies, self.settings.seq_len
@@ -163,11 +163,11 @@ class HybridNetwork(Network):
             rows = torch.cat(
                 [window.history[..., : self.n_inputs], torch.cat(future, dim=2)], dim=1
             )
-            # By its window, a column shows its shape; at its level, what a curved effect needs.
+            # Each column twice: normalised for its shape, and as it is for non-linear effects.
             others = torch.cat([self._normalised(rows, _LEAST_INPUT_VARIANCE)[0], rows], dim=2)
             kept = F.dropout(torch.ones_like(others[:, :1]), _COLUMN_DROPOUT, self.training)
             others = others.clamp(-_FARTHEST_INPUT, _FARTHEST_INPUT) * kept
-        # Starting from the mean and not from `linear`, it makes other errors, so blends gain.
+        # Adding to `linear` instead would correlate their errors, and blends would gain less.
         base = mean + effects
         unit = (variance + _LEAST_VARIANCE).sqrt() * (variance > 0)  # a constant stays as it is
         return (own, others, window.marks), base[..., None], unit[..., None]

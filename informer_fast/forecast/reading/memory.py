@@ -23,7 +23,7 @@ def memory_limits() -> tuple[int, int]:
             with suppress(OSError, ValueError):  # it has no limit
                 file = folder / ("memory.limit_in_bytes" if controller else "memory.max")
                 limit, stat = int(file.read_text()), (folder / "memory.stat").read_text()
-                # Cached files are not counted, since they give way.
+                # The page cache counts as free, since the kernel reclaims it.
                 used = sum(map(int, re.findall(r"(?m)^(?:anon|total_rss) (\d+)", stat)))
                 total, free = min(total, limit), min(free, limit - used)
     return total, free

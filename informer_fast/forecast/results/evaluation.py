@@ -183,7 +183,7 @@ class Evaluation:
 
 
 def _selected(weights: Tensor, factor: int) -> np.ndarray:
-    """Every other query's row is even."""
+    """Unselected queries have uniform rows."""
     length = weights.shape[1]
     unevenness = (weights - 1 / length).abs().sum(2)
     return torch.topk(unevenness, int(row_count(length, factor))).indices.sort().values.numpy()

@@ -147,7 +147,7 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
     text = pd.concat([cells(column) for _, column in frame.items()], axis=1)
     header = [_as_text(name) for name in frame.columns]
-    # Only with this line ending does the writer quote a cell that holds either half of it.
+    # With CRLF endings, the writer quotes a cell that holds either CR or LF.
     return text.to_csv(index=False, header=header, lineterminator="\r\n").encode(errors="replace")
 
 

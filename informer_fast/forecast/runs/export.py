@@ -71,7 +71,7 @@ def onnx_bytes(network: Network, record: Record) -> bytes:
         raise UserError("export needs the onnx extra: pip install 'informer_fast[onnx]'")
     settings, schema, descriptions = record.settings, record.schema, describe(record)
     batch, rows = torch.export.Dim("batch"), torch.export.Dim("rows", min=settings.seq_len)
-    length = settings.seq_len + 2  # the exporter fixes a size that could be special
+    length = settings.seq_len + 2  # the exporter treats sizes of 0 and 1 as constants
     possible = {
         "values": (torch.zeros(2, length, len(schema.columns)).double(), {1: rows}),
         "times": (torch.zeros(2, length + settings.pred_len).long(), {1: rows + settings.pred_len}),
@@ -95,7 +95,7 @@ def onnx_bytes(network: Network, record: Record) -> bytes:
             verbose=False,
         )
     for node in program.model.graph.all_nodes():
-        node.metadata_props.clear()  # stack traces, with this machine's paths
+        node.metadata_props.clear()  # stack traces, which hold local paths
     facts = {"columns": schema.columns, "outputs": forecast_headers(schema, settings)}
     facts |= {name: getattr(schema, name) for name in ("series", "step", "known")}
     facts |= {name: getattr(settings, name) for name in ("seq_len", "pred_len")}

@@ -1,4 +1,4 @@
-"""Makes a run folder appear whole or not at all, and never over anything that was not offered.
+"""Makes a run folder appear whole or not at all, and replaces only a run given --overwrite.
 
 Until then everything is in `RUN.unfinished`, from which a killed run resumes.
 """
@@ -91,7 +91,7 @@ def _foreign_entries(folder: Path) -> Iterator[Path]:
 
 
 def check_output(path: Path, source: object, run: Path) -> None:
-    """A forecast or a report replaces neither the data nor what the run cannot make again."""
+    """Refuses an output path that is the input, the training data or a file of the run."""
     if path.is_dir() or not Path(os.path.realpath(path)).parent.is_dir():
         raise UserError(f"{path} must name a file in a folder that exists")
     kept = [file for file in run.rglob("*") if file.suffix in _KEPT_SUFFIXES]
@@ -132,7 +132,7 @@ def checksums(folder: Path) -> dict[str, str]:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """What a kill left of `write_file`."""
+    """The temporary files of an interrupted `write_file`."""
     for path in folder.glob(".partial-*"):
         path.unlink(missing_ok=True)
 
@@ -178,7 +178,7 @@ class Unfinished:
 
     @contextmanager
     def claimed(self) -> Iterator["Unfinished"]:
-        """Keeps other processes out. The folder outlives this only if there is much to resume."""
+        """Keeps other processes out. The folder is kept afterwards only if it can be resumed."""
         if self.path.exists() and (not self.path.is_dir() or any(_foreign_entries(self.path))):
             raise UserError(f"{self.path} is in the way, and is no unfinished run; move it")
         self.path.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,7 @@ def fit(
 
     prior = _PRIOR
     if is_short := is_new and int(windows.is_whole(train).sum()) < FEWEST_WINDOWS:
-        # These have so few parameters that the training rows can judge them too.
+        # Baselines have so few parameters that training rows can validate them too.
         prior, validation = _SHORT_PRIOR, torch.cat([train, validation])
     seasons = zip(("seasonal_naive", "weekly_naive"), network.seasons, strict=False)
     repeats = [name for name, rows in seasons if 1 < rows <= windows.settings.seq_len]
@@ -118,7 +118,7 @@ def _fit_linear(
 
 @torch.no_grad()
 def _fit_smoothing(network: HybridNetwork, windows: Windows, train: Tensor, newest: Tensor) -> None:
-    """And the limits of the repairs. These are few, and should suit the newest windows most."""
+    """Also fits the repairs' thresholds. Both favour the newest windows."""
     network.bounds.copy_(torch.stack(windows.values.aminmax(dim=0)))
     network.is_nonnegative.copy_(windows.is_nonnegative())
     sample = torch.cat([thinned(train, max(len(newest) // 2, FEWEST_WINDOWS)), newest])
@@ -128,7 +128,7 @@ def _fit_smoothing(network: HybridNetwork, windows: Windows, train: Tensor, newe
     shift, clarity = level_shift(history, network.seasons[0])
     errors = (extend(x, network.ridge) - future for x in (history, history + shift))
     raw, shifted = (error.square().nansum(1, keepdim=True) for error in errors)
-    # Where changes of level tend to be undone, only a clearer one is followed.
+    # If past level shifts mostly reverted, require a larger one.
     least = min(_LEAST_SHIFTS, key=lambda least: float(shifted.where(clarity > least, raw).sum()))
     network.least_shift.fill_(least)
     history = history + shift * (clarity > least)

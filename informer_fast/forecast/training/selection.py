@@ -27,7 +27,7 @@ def choose_forecast(
     error, steps = torch.cat(errors), windows.settings.pred_len
     known = (each.nan_to_num().double() for each in errors)
     products = torch.stack([torch.einsum("bstm,bstn->tmn", x, x) for x in known]).sum(0)
-    # Windows that overlap share their luck, so the evidence is counted in whole horizons.
+    # Overlapping windows have correlated errors, so count independent horizons.
     horizons = 1 + int(origins.diff().clamp(max=steps).sum()) / steps
     network.blend.copy_(best_blend(products, prior, horizons))
     if levels := windows.settings.quantiles:

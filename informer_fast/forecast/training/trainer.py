@@ -194,7 +194,7 @@ class Trainer:
             for group, tensors in groups.items()
             for name, tensor in tensors.items()
         }
-        # A step's loss shows only what the step before did to the weights.
+        # The last update may have made the weights non-finite without showing in a loss.
         if all(tensor.isfinite().all() for tensor in groups["now"].values()):
             text = bytearray(json.dumps(asdict(self.progress)).encode())
             self._save(state | {"progress/json": torch.frombuffer(text, dtype=torch.uint8)})

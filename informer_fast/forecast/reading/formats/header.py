@@ -66,7 +66,7 @@ def typical_rows(rows: list[Row]) -> list[Row]:
 
 
 def name_columns(header: Row | None, width: int, context: Context) -> tuple[Row, frozenset[str]]:
-    """Distinct names, and those that stand in for a blank. Refuses if one is asked for in vain."""
+    """Distinct names, and the stand-ins for blanks. Refuses a requested name that is absent."""
     given = [*(header or []), *[""] * width][:width]
     counts = Counter(given)
     names = [
@@ -117,7 +117,7 @@ def _is_numbering(row: Row) -> bool:
 
 
 def _merit(row: Row, used: list[int]) -> tuple[bool, bool, int, int]:
-    """A header names the times, has more names than a row of groups or units, and no spare ones."""
+    """Prefers a row that names the time column, and has most names but none beyond the data."""
     names = {row[i] for i in used if kind_of(row[i]) is Kind.WORD and not _UNIT.fullmatch(row[i])}
     spare = sum(map(bool, row)) - sum(bool(row[i]) for i in used)
     is_label = row[0].endswith(":") or spare > len(used)

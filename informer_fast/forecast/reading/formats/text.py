@@ -81,7 +81,7 @@ def _read_bytes(path: Path) -> bytes:
 def _as_utf8(data: bytes, context: Context) -> bytes:
     import chardet  # here, so that other sources neither need it nor wait for it
 
-    # Rows of digits, and lone signs such as £, would drown the words that tell a code page.
+    # Detection needs non-ASCII words; digits and lone signs such as £ mislead it.
     wordy = (t for t in io.BytesIO(data) if not t.isascii() and re.search(rb"[\x80-\xff]{2}", t))
     excerpt = data[:4096] if 0 in data[:4] else b"".join(islice(wordy, 200))
     pages = [hinted] if (hinted := context.hints.get("encoding")) else _CODE_PAGES
@@ -163,7 +163,7 @@ def _split_body(
     types = {str(i): pa.string() for i in range(width)}
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
-        # Only a single thread knows a row's number.
+        # pyarrow reports row numbers only when it reads on one thread.
         pyarrow.csv.ReadOptions(column_names=list(types), use_threads=False, block_size=1 << 23),
         pyarrow.csv.ParseOptions(
             delimiter=separator,

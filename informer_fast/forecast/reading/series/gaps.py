@@ -15,7 +15,7 @@ from informer_fast.forecast.reading.times.steps import fixed_length
 
 _RECENT_WEEKS = (8, 52)  # the longer view finds a closure among many other gaps
 _RARE = 1 / 8  # a closed time may have been open this often, as for a special occasion
-_CHANCE = 0.001  # that holes at random pass for a closure
+_CHANCE = 0.001  # the accepted probability that random gaps look like a closure
 
 
 def settle_gaps(
@@ -32,7 +32,7 @@ def settle_gaps(
     meaning, wall = context.choice("gaps"), wall_times(grid.times, clock)
     length = DAY if grid.step == "B" else grid.step and fixed_length(grid.step)
     if meaning or not length or (context.hints and "closure" not in context.hints):
-        length = 0  # none is looked for, also for a run of 0.2.0, whose forecasts must stay
+        length = 0  # as for runs of format 2 too, whose forecasts must not change
     if not context.hints or context.hints.get("step") != grid.step:
         closure = _find_closure(wall, seen, length, _CHANCE)
     else:  # a run's season must keep its number of rows

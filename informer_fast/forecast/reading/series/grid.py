@@ -93,7 +93,7 @@ def _phase(phases: np.ndarray, length: int) -> tuple[int, int]:
     centre = int(np.angle(mean) / (2 * np.pi) * length)
     if abs(mean) < 0.5:  # scattered or drifting: days keep their dates, the rest go to the nearest
         return (DAY // 2 if length % DAY == 0 else 0), 0
-    # Half an hour's grace keeps a reading that was due at midnight out of the day before.
+    # A midnight reading that comes up to half an hour early belongs to the new day.
     return centre, (centre + DAY // 48) // DAY * DAY if length % DAY == 0 else 0
 
 

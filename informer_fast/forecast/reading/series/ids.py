@@ -78,7 +78,7 @@ def _find(cells: Cells, times: np.ndarray | None, names: list[str]) -> list[str]
         return [n for n in likely if _untangles(codes[n], times, gaps, n in named, n in texts)][:1]
 
     deepest = np.unique(times, return_counts=True)[1].max()
-    # Numbers that cycle within each day may just as well count its half hours.
+    # Numbers that cycle within each day may be periods of the day, not ids.
     few = {n for n in likely if sizes[n] <= deepest and (sizes[n] < 12 or _is_in_blocks(codes[n]))}
     likely = [name for name in likely if name in named | texts | few]
     copies = cache(lambda: _copies(cells))
@@ -106,7 +106,7 @@ def _untangles(
     own = gaps_within(times, codes)
     if not usual_gap(own) or uneven(own).mean() > 0.4:
         return False
-    if usual_gap(own) > 1.5 * usual_gap(gaps):  # they take turns
+    if usual_gap(own) > 1.5 * usual_gap(gaps):  # their rows are interleaved
         return is_named or uneven(gaps).mean() > 0.4
     if uneven(own).sum() >= uneven(gaps).sum():  # one series, with a label that changes
         return False

@@ -101,7 +101,7 @@ def _calendar_step(times: np.ndarray, gaps: np.ndarray) -> str | None:
 
 
 def _length(gaps: np.ndarray) -> int | None:
-    """The fixed step: an exact one if any fits, or else the one that the clock aims at."""
+    """The fixed step: an exact one if any fits, or else the round one nearest the gaps."""
     values, counts = np.unique(gaps, return_counts=True)
     commonest, finest = int(values[counts.argmax()]), int(np.gcd.reduce(values))
     is_finest = gaps == finest

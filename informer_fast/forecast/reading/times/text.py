@@ -83,7 +83,7 @@ def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool) ->
         wall[rest] = _parse_spelled(spelled, lambda i: quote(int(rest[i])), context, has_clock)
     if offsets is not None and len(pd.unique(offsets)) > 2:
         ends = pd.DatetimeIndex(wall + offsets).dropna()
-        # 06:00-07:00 looks like an offset, but one that keeps pace with the time of day.
+        # A range such as 06:00-07:00 parses as an offset, but has too many distinct values.
         offsets = None if (ends - ends.normalize()).nunique() == 1 else offsets
     return Times(wall, offsets)
 
@@ -164,7 +164,7 @@ def _parse_spelled(text: Column, quote: Quote, context: Context, has_clock: bool
 
 
 def _likely_orders(readings: dict[str, np.ndarray], has_clock: bool, context: Context) -> list[str]:
-    """Swapping day and month tears holes in a series. Days that have a clock follow each other."""
+    """The wrong order of day and month leaves gaps. Dates with a clock are consecutive."""
     density, is_sorted = {}, {}
     for form, days in readings.items():
         rises = np.diff(days[~np.isnat(days)]).view(np.int64)
