@@ -1,7 +1,9 @@
 """`informer-fast doctor`: which backends run here, whether each is right, and how fast it is."""
 
+from statistics import median
+from timeit import repeat
+
 import torch
-from torch.utils.benchmark import Timer
 
 from informer_fast.cli.environment import describe_environment
 from informer_fast.kernels import backends, dispatch, probsparse_attention
@@ -78,10 +80,9 @@ def _time(backend: str, device: torch.device, dtype: torch.dtype) -> str:
     def step() -> None:
         out = probsparse_attention(q, k, v, seed=0, backend=backend)
         torch.autograd.grad(out, (q, k, v), grad_out)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
 
-    step()  # may compile
-    timer = Timer("step()", globals={"step": step}, num_threads=torch.get_num_threads())
-    with torch.cuda.device(device if device.type == "cuda" else -1):  # the one that Timer waits for
-        seconds = timer.blocked_autorange(min_run_time=0.1).median
+    seconds = median(repeat(step, number=1, repeat=9))  # the first may compile
     is_default = dispatch.prepare(q, k, v, None, Options()).backend == backend
     return f"{seconds * 1e3:.3f} ms" + (', the choice of "auto"' if is_default else "")
