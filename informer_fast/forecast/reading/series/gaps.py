@@ -32,7 +32,7 @@ def settle_gaps(
     meaning, wall = context.choice("gaps"), wall_times(grid.times, clock)
     length = DAY if grid.step == "B" else grid.step and fixed_length(grid.step)
     if meaning or not length or (context.hints and "closure" not in context.hints):
-        length = 0  # as for runs of format 2 too, whose forecasts must not change
+        length = 0  # seek no closure; the forecasts of runs before format 3 must not change
     if not context.hints or context.hints.get("step") != grid.step:
         closure = _find_closure(wall, seen, length, _CHANCE)
     else:  # a run's season must keep its number of rows

@@ -125,6 +125,7 @@ def fill_grid(
     values = np.full((len(grid.times), len(numbers) + len(labels)), np.nan)
     for start in range(0, len(order), 1 << 13):  # in blocks that stay in the cache
         rows = slice(start, start + (1 << 13))
+        # As one expression, this takes mypy two minutes.
         chosen: np.ndarray = order[rows]
         block: list[np.ndarray] = [column.take(chosen) for column in numbers + labels]
         stacked = np.column_stack(block)

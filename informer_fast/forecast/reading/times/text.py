@@ -83,7 +83,7 @@ def parse_text(text: Column, quote: Quote, context: Context, has_clock: bool) ->
         wall[rest] = _parse_spelled(spelled, lambda i: quote(int(rest[i])), context, has_clock)
     if offsets is not None and len(pd.unique(offsets)) > 2:
         ends = pd.DatetimeIndex(wall + offsets).dropna()
-        # A range such as 06:00-07:00 parses as an offset, but has too many distinct values.
+        # A range such as 06:00-07:00 parses as an offset, but one that grows with the time of day.
         offsets = None if (ends - ends.normalize()).nunique() == 1 else offsets
     return Times(wall, offsets)
 
